@@ -1,0 +1,1 @@
+//! The log: one record per verdict.

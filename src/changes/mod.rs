@@ -1,0 +1,1 @@
+//! What a session changed: diff, undo and apply.

@@ -1,0 +1,1 @@
+//! Confinement: makes the mirror the only way to write.

@@ -1,0 +1,1 @@
+//! Pre-images of what a session changes.

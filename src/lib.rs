@@ -1,0 +1,23 @@
+//! Runs a coding agent behind a FUSE mirror that judges and logs every write.
+//!
+//! The command line is the product's interface; the library exposes only its entry point.
+
+#![allow(dead_code, unused_imports)] // Until every layer is wired up.
+
+mod audit;
+mod changes;
+mod cli;
+mod confine;
+mod disk;
+mod fuse;
+mod gate;
+mod journal;
+mod mirror;
+mod net;
+mod policy;
+mod session;
+#[allow(unsafe_code)]
+mod sys;
+mod text;
+
+pub use cli::main;

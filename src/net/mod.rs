@@ -1,0 +1,1 @@
+//! The proxy: the only way out of a closed network.

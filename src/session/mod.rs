@@ -1,0 +1,1 @@
+//! One run, review or mount, from start to summary.

@@ -1,0 +1,5 @@
+//! System calls that need `unsafe` or differ between platforms.
+
+pub mod fs;
+pub mod process;
+pub mod socket;

@@ -1,0 +1,100 @@
+//! Keeps names that someone else chose inert in terminals and shell commands.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// `name` on one line, with backslashes, control characters and invalid UTF-8 escaped.
+pub fn printable(name: impl AsRef<OsStr>) -> String {
+    let mut shown = String::new();
+    for chunk in name.as_ref().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '\\' => shown.push_str("\\\\"),
+                '\n' => shown.push_str("\\n"),
+                '\t' => shown.push_str("\\t"),
+                _ if steers_terminal(character) => {
+                    push_hex(&mut shown, character.encode_utf8(&mut [0; 4]).as_bytes());
+                }
+                _ => shown.push(character),
+            }
+        }
+        push_hex(&mut shown, chunk.invalid());
+    }
+    shown
+}
+
+/// `word` as one shell argument that is also safe to print.
+pub fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref();
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-./:@%+,=".contains(c);
+    match word.to_str() {
+        Some(text) if !text.is_empty() && text.chars().all(is_bare) => text.to_owned(),
+        Some(text) if !text.chars().any(steers_terminal) => {
+            format!("'{}'", text.replace('\'', "'\\''"))
+        }
+        _ => format!("$'{}'", printable(word).replace('\'', "\\'")),
+    }
+}
+
+/// `path` as people write it: relative to the repo, else to `~`, else whole. Safe to print.
+pub fn short_path(path: &Path, repo: &Path, home: &Path) -> String {
+    match (path.strip_prefix(repo), path.strip_prefix(home)) {
+        (Ok(rest), _) if rest.as_os_str().is_empty() => ".".to_owned(),
+        (Ok(rest), _) => printable(rest),
+        (_, Ok(rest)) if home.parent().is_some() => format!("~/{}", printable(rest)),
+        _ => printable(path),
+    }
+}
+
+/// Whether a terminal would act on `character` or reorder the text around it.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        )
+}
+
+fn push_hex(shown: &mut String, bytes: &[u8]) {
+    for byte in bytes {
+        let _ = write!(shown, "\\x{byte:02x}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &[u8] = b"a'b \\ \x1b[2J\n\xff$(x)\xe2\x80\xae";
+
+    #[test]
+    fn printable_escapes_what_a_terminal_would_act_on() {
+        assert_eq!(printable("café"), "café");
+        assert_eq!(
+            printable(OsStr::from_bytes(HOSTILE)),
+            r"a'b \\ \x1b[2J\n\xff$(x)\xe2\x80\xae"
+        );
+    }
+
+    #[test]
+    fn a_shell_reads_back_the_same_bytes() {
+        for word in [HOSTILE, b"", b"~/it's *", b"plain/name.rs"] {
+            let script = format!("printf %s {}", shell_word(OsStr::from_bytes(word)));
+            let output = std::process::Command::new("bash")
+                .args(["-c", &script])
+                .output();
+            assert_eq!(output.unwrap().stdout, word, "{script}");
+        }
+    }
+
+    #[test]
+    fn short_paths_prefer_the_repo_to_the_home() {
+        let short = |path: &str| short_path(path.as_ref(), "/h/repo".as_ref(), "/h".as_ref());
+        assert_eq!(short("/h/repo"), ".");
+        assert_eq!(short("/h/repo/src"), "src");
+        assert_eq!(short("/h/.bashrc"), "~/.bashrc");
+        assert_eq!(short("/etc/hosts"), "/etc/hosts");
+    }
+}
