@@ -1,6 +1,59 @@
 //! Commands and their output.
 
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// The exit status when writeward itself fails, as opposed to the command that it guards.
+const OWN_FAILURE: u8 = 125;
+
+/// Run a coding agent behind a mirror that judges and logs every write
+#[derive(Parser)]
+#[command(name = "writeward", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
 /// Runs the command line of this process.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_tracing();
+    match dispatch(cli.command) {
+        Ok(code) => code,
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "writeward: {error:#}");
+            ExitCode::from(OWN_FAILURE)
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {}
+}
+
+/// `WRITEWARD_LOG=debug` (or another level) reports writeward's own steps on stderr.
+fn start_tracing() {
+    let level = std::env::var("WRITEWARD_LOG").ok();
+    if let Some(level) = level.and_then(|level| level.parse::<LevelFilter>().ok()) {
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(io::stderr)
+            .init();
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let from_io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let from_json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        from_io.or_else(from_json) == Some(ErrorKind::BrokenPipe)
+    })
 }

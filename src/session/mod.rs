@@ -1,1 +1,3 @@
-//! One run, review or mount, from start to summary.
+//! The supervisor, its signals, the state directory and the control socket.
+
+pub mod store;

@@ -1,0 +1,244 @@
+//! What is kept about one session, and where its parts are.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::text::{printable, shell_word};
+
+const VERSION: u32 = 1;
+const RECORD_FILE: &str = "session.json";
+const LOCK_FILE: &str = "live.lock";
+
+/// The command that began a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Run,
+    Review,
+    Mount,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::Run => "run",
+            Kind::Review => "review",
+            Kind::Mount => "mount",
+        }
+    }
+}
+
+/// One session's `session.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    v: u32,
+    pub id: String,
+    pub kind: Kind,
+    /// When it began or, for a stage that was carried on, last began.
+    pub started: Timestamp,
+    /// The supervisor.
+    pub pid: u32,
+    #[serde(with = "one")]
+    pub repo: PathBuf,
+    #[serde(with = "one")]
+    pub home: PathBuf,
+    /// The repo and every added directory.
+    #[serde(with = "many")]
+    pub working_dirs: Vec<PathBuf>,
+    #[serde(with = "many")]
+    pub command: Vec<OsString>,
+    pub staged: bool,
+    pub profiles: Vec<String>,
+    /// `namespaces`, `landlock`, `seatbelt`, or `none` for a bare mount.
+    pub confinement: String,
+    /// What this confinement leaves open.
+    pub notes: Vec<String>,
+    /// Where the host sees the repo's mirror, if it does.
+    #[serde(with = "optional")]
+    pub mountpoint: Option<PathBuf>,
+    #[serde(skip)]
+    dir: PathBuf,
+}
+
+/// Makes a session live. The kernel lets go of it however the holder ends.
+#[derive(Debug)]
+pub struct Claim {
+    _lock: File,
+}
+
+impl Record {
+    /// A session that starts now, in this process. `Store::create` gives it an id and a directory.
+    pub fn new(kind: Kind, repo: &Path, home: &Path) -> Record {
+        Record {
+            v: VERSION,
+            id: String::new(),
+            kind,
+            started: Timestamp::now(),
+            pid: std::process::id(),
+            repo: repo.to_owned(),
+            home: home.to_owned(),
+            working_dirs: vec![repo.to_owned()],
+            command: Vec::new(),
+            staged: false,
+            profiles: Vec::new(),
+            confinement: "none".to_owned(),
+            notes: Vec::new(),
+            mountpoint: None,
+            dir: PathBuf::new(),
+        }
+    }
+
+    pub(super) fn place(&mut self, id: String, dir: PathBuf) {
+        (self.id, self.dir) = (id, dir);
+    }
+
+    pub(super) fn read(dir: &Path) -> Result<Record> {
+        let file = dir.join(RECORD_FILE);
+        let parse = || -> Result<Record> {
+            let record: Record = serde_json::from_slice(&fs::read(&file)?)?;
+            ensure!(record.v == VERSION, "a newer writeward wrote it");
+            Ok(record)
+        };
+        let mut record = parse().with_context(|| format!("cannot read {}", printable(&file)))?;
+        record.dir = dir.to_owned();
+        Ok(record)
+    }
+
+    /// Replaces the stored record in one step.
+    pub fn save(&self) -> Result<()> {
+        let (draft, file) = (self.dir.join("session.new"), self.dir.join(RECORD_FILE));
+        fs::write(&draft, serde_json::to_vec(self)?)
+            .and_then(|()| fs::rename(&draft, &file))
+            .with_context(|| format!("cannot write {}", printable(&file)))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.dir.join("log.jsonl")
+    }
+
+    pub fn journal_dir(&self) -> PathBuf {
+        self.dir.join("journal")
+    }
+
+    pub fn stage_dir(&self) -> PathBuf {
+        self.dir.join("stage")
+    }
+
+    pub fn scratch_dir(&self) -> PathBuf {
+        self.dir.join("scratch")
+    }
+
+    /// What backs the private `/tmp` and its like. Discarded at the end.
+    pub fn private_dir(&self) -> PathBuf {
+        self.dir.join("private")
+    }
+
+    /// The command as one would type it. Safe to print.
+    pub fn command_line(&self) -> String {
+        let words: Vec<String> = self.command.iter().map(shell_word).collect();
+        words.join(" ")
+    }
+
+    /// Whether its supervisor is running.
+    pub fn is_live(&self) -> bool {
+        File::open(self.dir.join(LOCK_FILE))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Takes the session for this process alone. Fails if it is live.
+    pub fn claim(&self) -> Result<Claim> {
+        let path = self.dir.join(LOCK_FILE);
+        let cannot_lock = || format!("cannot lock {}", printable(&path));
+        let lock = File::create(&path).with_context(cannot_lock)?;
+        // `is_live` elsewhere holds the lock for an instant.
+        for _ in 0..20 {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Claim { _lock: lock }),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
+            }
+        }
+        bail!("session {} is still running; end it first", self.id)
+    }
+}
+
+/// A name in JSON: a string, or an array of bytes if it is not UTF-8.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Name {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Name {
+    fn new(name: &impl AsRef<std::ffi::OsStr>) -> Name {
+        let name = name.as_ref();
+        match name.to_str() {
+            Some(text) => Name::Text(text.to_owned()),
+            None => Name::Bytes(name.as_bytes().to_owned()),
+        }
+    }
+
+    fn restore<T: From<OsString>>(self) -> T {
+        T::from(match self {
+            Name::Text(text) => text.into(),
+            Name::Bytes(bytes) => OsString::from_vec(bytes),
+        })
+    }
+}
+
+mod one {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &PathBuf, to: S) -> Result<S::Ok, S::Error> {
+        Name::new(path).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        Name::deserialize(from).map(Name::restore)
+    }
+}
+
+mod optional {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+        path.as_ref().map(Name::new).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
+        Ok(Option::<Name>::deserialize(from)?.map(Name::restore))
+    }
+}
+
+mod many {
+    use super::*;
+
+    pub fn serialize<S, T>(names: &[T], to: S) -> Result<S::Ok, S::Error>
+    where
+        S: Serializer,
+        T: AsRef<std::ffi::OsStr>,
+    {
+        to.collect_seq(names.iter().map(Name::new))
+    }
+
+    pub fn deserialize<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
+    where
+        D: Deserializer<'de>,
+        T: From<OsString>,
+    {
+        let names = Vec::<Name>::deserialize(from)?;
+        Ok(names.into_iter().map(Name::restore).collect())
+    }
+}
