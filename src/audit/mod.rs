@@ -1,1 +1,16 @@
 //! The log: one record per verdict.
+
+mod caller;
+mod encode;
+mod log;
+mod reader;
+mod record;
+mod repeats;
+mod sink;
+mod tally;
+
+pub use caller::{Caller, Callers, Parent};
+pub use log::Log;
+pub use reader::Reader;
+pub use record::{Event, Op, Record};
+pub use tally::Tally;

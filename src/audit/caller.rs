@@ -1,0 +1,261 @@
+//! Which process is behind a request.
+//!
+//! The caller is blocked in the mirror while it is looked at, so only `status` and the text of the
+//! `exe` link are read. `cmdline` would wait for its memory, and following a link would enter the mount.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use lru::LruCache;
+use nix::fcntl::{OFlag, openat, readlinkat};
+use nix::sys::stat::Mode;
+use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
+
+use super::encode::encode_caller;
+use crate::text::printable;
+
+/// Each remembered thread holds a descriptor, and a session must fit in `ulimit -n 256`.
+const REMEMBERED_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_PARENTS: usize = 16;
+
+/// A process and its ancestry. What the platform does not tell is `None`.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    /// The process, never the thread, as the host sees it.
+    pub pid: Option<u32>,
+    /// The process as it sees itself.
+    pub ns_pid: Option<u32>,
+    pub exe: Option<PathBuf>,
+    /// Nearest first, ending with the supervisor if that is an ancestor.
+    pub parents: Vec<Parent>,
+    json: OnceLock<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parent {
+    pub pid: u32,
+    pub exe: Option<String>,
+}
+
+impl Caller {
+    pub fn new(
+        pid: Option<u32>,
+        ns_pid: Option<u32>,
+        exe: Option<PathBuf>,
+        parents: Vec<Parent>,
+    ) -> Self {
+        Self {
+            pid,
+            ns_pid,
+            exe,
+            parents,
+            json: OnceLock::new(),
+        }
+    }
+
+    pub fn unknown() -> Self {
+        Self::default()
+    }
+
+    /// The executable's file name, safe to print.
+    pub fn program(&self) -> String {
+        program_name(self.exe.as_deref())
+    }
+
+    pub(super) fn json(&self) -> &[u8] {
+        self.json.get_or_init(|| encode_caller(self))
+    }
+}
+
+impl Parent {
+    /// The executable's file name, safe to print.
+    pub fn program(&self) -> String {
+        program_name(self.exe.as_deref().map(Path::new))
+    }
+}
+
+fn program_name(exe: Option<&Path>) -> String {
+    exe.and_then(Path::file_name)
+        .map_or_else(|| "?".to_owned(), printable)
+}
+
+/// Turns the thread ids of requests into callers.
+pub struct Callers {
+    supervisor: u32,
+    known: Mutex<LruCache<u32, Arc<Known>, FxBuildHasher>>,
+}
+
+struct Known {
+    task: Task,
+    caller: Arc<Caller>,
+}
+
+impl Callers {
+    pub fn new() -> Self {
+        Self {
+            supervisor: std::process::id(),
+            known: Mutex::new(LruCache::with_hasher(REMEMBERED_THREADS, FxBuildHasher)),
+        }
+    }
+
+    /// The process of the host thread `thread_id`. The kernel sends 0 when there is none.
+    pub fn identify(&self, thread_id: u32) -> Arc<Caller> {
+        let remembered = self.known.lock().get(&thread_id).cloned();
+        // One call notices both an exec and a reused id: the held directory dies with its thread.
+        if let Some(known) = remembered
+            && let Some(exe) = known.task.exe()
+            && known
+                .caller
+                .exe
+                .as_ref()
+                .is_some_and(|old| old.as_os_str() == exe)
+        {
+            return Arc::clone(&known.caller);
+        }
+        let Some(known) = self.inspect(thread_id) else {
+            return Arc::new(Caller::unknown());
+        };
+        let caller = Arc::clone(&known.caller);
+        let _closed_after_the_lock = self.known.lock().push(thread_id, Arc::new(known));
+        caller
+    }
+
+    fn inspect(&self, thread_id: u32) -> Option<Known> {
+        let task = Task::open(thread_id)?;
+        let ids = task.ids()?;
+        let exe = task.exe().map(PathBuf::from);
+        let parents = self.ancestors(ids.parent);
+        let caller = Arc::new(Caller::new(Some(ids.process), ids.innermost, exe, parents));
+        Some(Known { task, caller })
+    }
+
+    fn ancestors(&self, mut pid: u32) -> Vec<Parent> {
+        let mut parents = Vec::new();
+        while parents.len() < MAX_PARENTS
+            && let Some(task) = Task::open(pid)
+        {
+            let exe = task.exe().map(|exe| exe.to_string_lossy().into_owned());
+            let next = (pid != self.supervisor).then(|| task.ids()).flatten();
+            let next = next.map_or(0, |ids| ids.parent);
+            // The session's init is not dumpable, so it has no name to show.
+            if exe.is_some() || next != self.supervisor {
+                parents.push(Parent { pid, exe });
+            }
+            pid = next;
+        }
+        parents
+    }
+}
+
+/// A thread's directory in `/proc`.
+struct Task(File);
+
+#[derive(Debug, PartialEq)]
+struct Ids {
+    process: u32,
+    parent: u32,
+    innermost: Option<u32>,
+}
+
+impl Task {
+    fn open(thread_id: u32) -> Option<Self> {
+        if thread_id == 0 {
+            return None;
+        }
+        File::open(format!("/proc/{thread_id}")).ok().map(Self)
+    }
+
+    fn exe(&self) -> Option<OsString> {
+        readlinkat(&self.0, "exe").ok()
+    }
+
+    fn ids(&self) -> Option<Ids> {
+        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+        let file = File::from(openat(&self.0, "status", flags, Mode::empty()).ok()?);
+        let mut status = Vec::with_capacity(4096);
+        // `take` spares the size probe, which procfs answers with 0.
+        file.take(u64::MAX).read_to_end(&mut status).ok()?;
+        Ids::parse(&String::from_utf8_lossy(&status))
+    }
+}
+
+impl Ids {
+    fn parse(status: &str) -> Option<Self> {
+        // The kernel escapes newlines in the process's name, so a name cannot forge a line.
+        let last_number = |key| {
+            let values = status.split('\n').find_map(|line| line.strip_prefix(key))?;
+            values.split_whitespace().next_back()?.parse().ok()
+        };
+        Some(Self {
+            process: last_number("Tgid:")?,
+            parent: last_number("PPid:")?,
+            innermost: last_number("NStgid:"),
+        })
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_thread_is_reported_as_its_process() {
+        let identify = || Callers::new().identify(nix::unistd::gettid().as_raw() as u32);
+        let caller = std::thread::spawn(identify).join().unwrap();
+        assert_eq!(caller.pid, Some(std::process::id()));
+        assert_eq!(caller.exe, std::env::current_exe().ok());
+    }
+
+    #[test]
+    fn an_exec_and_an_exit_are_noticed() {
+        let mut child = Command::new("bash")
+            .args(["-c", "echo; read; exec cat"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut output = child.stdout.take().unwrap();
+        let callers = Callers::new();
+        output.read_exact(&mut [0]).unwrap();
+        let shell = callers.identify(child.id());
+        assert_eq!(shell.program(), "bash");
+        assert_eq!(
+            shell
+                .parents
+                .iter()
+                .map(|parent| parent.pid)
+                .collect::<Vec<_>>(),
+            [std::process::id()]
+        );
+        assert!(Arc::ptr_eq(&shell, &callers.identify(child.id())));
+
+        child.stdin.as_ref().unwrap().write_all(b"\nx").unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        assert_eq!(callers.identify(child.id()).program(), "cat");
+
+        child.wait().unwrap();
+        assert_eq!(callers.identify(child.id()).pid, None);
+    }
+
+    #[test]
+    fn the_innermost_namespace_gives_the_pid_that_a_process_sees() {
+        let ids = Ids::parse("Name:\tTgid: 1\nTgid:\t900\nPPid:\t800\nNStgid:\t900\t40\t2\n");
+        assert_eq!(
+            ids,
+            Some(Ids {
+                process: 900,
+                parent: 800,
+                innermost: Some(2)
+            })
+        );
+    }
+}

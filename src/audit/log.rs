@@ -1,0 +1,130 @@
+//! Writes the records of one session.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::encode::{Weight, encode};
+use super::repeats::Repeats;
+use super::sink::Sink;
+use super::{Caller, Event, Record, Tally};
+
+/// The kernel serialises appends to one file anyway, so one lock costs no concurrency. It keeps the
+/// times in order, and lets a short write be taken back before the next record follows it.
+pub struct Log(Mutex<State>);
+
+struct State {
+    session_id: String,
+    sinks: Vec<Sink>,
+    line: Vec<u8>,
+    repeats: Repeats,
+    tally: Tally,
+}
+
+impl Log {
+    /// A log that appends to the session's `file`, and to `copy` as well.
+    pub fn create(session_id: &str, file: &Path, copy: Option<&Path>) -> Result<Self> {
+        // The copy goes first, so that the session's own log never allows what the copy then stops.
+        let sinks = copy
+            .into_iter()
+            .chain([file])
+            .map(Sink::open)
+            .collect::<Result<_>>()?;
+        Ok(Self(Mutex::new(State {
+            session_id: session_id.to_owned(),
+            sinks,
+            line: Vec::new(),
+            repeats: Repeats::new(Instant::now()),
+            tally: Tally::default(),
+        })))
+    }
+
+    /// Records a verdict. The kernel has the record when this returns; on error, refuse the change.
+    pub fn append(&self, event: &Event) -> io::Result<()> {
+        let state = &mut *self.0.lock();
+        encode(&mut state.line, &state.session_id, event, Weight::Single);
+        if event.allowed {
+            state.write_allowed(event)
+        } else {
+            state.write_refused(event)
+        }
+    }
+
+    /// Remembers, for the summary, that `caller` looked up a socket. The kernel refuses a connection
+    /// through the mirror without asking it, so the lookup is the only trace.
+    pub fn note_socket(&self, path: &Path, caller: &Caller) {
+        self.0.lock().tally.add_socket(path, caller);
+    }
+
+    /// Writes the counts that are still open, and sums up the session.
+    pub fn finish(&self) -> Tally {
+        let state = &mut *self.0.lock();
+        let counts = state.repeats.drain();
+        state.write_counts(&counts);
+        state.tally.clone()
+    }
+}
+
+impl State {
+    fn write_allowed(&mut self, event: &Event) -> io::Result<()> {
+        let written = self
+            .sinks
+            .iter_mut()
+            .try_for_each(|sink| sink.append(&self.line));
+        match &written {
+            Ok(()) => self.tally.add(event),
+            Err(error) => self.note_failure(error),
+        }
+        written
+    }
+
+    fn write_refused(&mut self, event: &Event) -> io::Result<()> {
+        self.tally.add(event);
+        let mut due = Vec::new();
+        let admitted = self
+            .repeats
+            .admit(event, self.line.len(), Instant::now(), &mut due);
+        let written = if admitted {
+            self.write_wherever_possible()
+        } else {
+            Ok(())
+        };
+        self.write_counts(&due);
+        written
+    }
+
+    fn write_counts(&mut self, counts: &[Record]) {
+        for record in counts {
+            let weight = Weight::Counted {
+                count: record.count,
+                sample: record.sample,
+            };
+            encode(&mut self.line, &self.session_id, &record.event(), weight);
+            // What these stand for was refused already, and the failure is in the tally.
+            let _ = self.write_wherever_possible();
+        }
+    }
+
+    fn write_wherever_possible(&mut self) -> io::Result<()> {
+        let mut written = Ok(());
+        for sink in &mut self.sinks {
+            written = written.and(sink.append(&self.line));
+        }
+        written.inspect_err(|error| self.note_failure(error))
+    }
+
+    /// Says so once, at once: until it is mended, every change fails with no record to explain why.
+    fn note_failure(&mut self, error: &io::Error) {
+        let (count, _) = self.tally.unwritten.get_or_insert_with(|| {
+            let _ = writeln!(
+                io::stderr(),
+                "writeward: {error}; changes are refused until there is room for their records"
+            );
+            (0, error.to_string())
+        });
+        *count += 1;
+    }
+}

@@ -1,0 +1,223 @@
+//! What the log is told, and what is read back from it.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Parent};
+
+/// The `v` of every record that this build writes and reads.
+pub(super) const FORMAT_VERSION: u32 = 1;
+
+/// The kind of operation that was judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    /// An open for writing.
+    Open,
+    Create,
+    Truncate,
+    Rename,
+    Link,
+    Symlink,
+    Unlink,
+    Mkdir,
+    Rmdir,
+    Mknod,
+    Chmod,
+    Chown,
+    Utimes,
+    Xattr,
+    Read,
+    Connect,
+    /// A person widened the running session.
+    Allow,
+    /// A person took a grant back.
+    Revoke,
+    /// Written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Op {
+    /// The word in the log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Create => "create",
+            Self::Truncate => "truncate",
+            Self::Rename => "rename",
+            Self::Link => "link",
+            Self::Symlink => "symlink",
+            Self::Unlink => "unlink",
+            Self::Mkdir => "mkdir",
+            Self::Rmdir => "rmdir",
+            Self::Mknod => "mknod",
+            Self::Chmod => "chmod",
+            Self::Chown => "chown",
+            Self::Utimes => "utimes",
+            Self::Xattr => "xattr",
+            Self::Read => "read",
+            Self::Connect => "connect",
+            Self::Allow => "allow",
+            Self::Revoke => "revoke",
+            Self::Other => "other",
+        }
+    }
+
+    /// Whether the operation changes the disk.
+    pub fn is_change(self) -> bool {
+        !matches!(
+            self,
+            Self::Read | Self::Connect | Self::Allow | Self::Revoke | Self::Other
+        )
+    }
+}
+
+/// One verdict on its way into the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    pub op: Op,
+    pub path: Option<&'a Path>,
+    pub to: Option<&'a Path>,
+    pub host: Option<&'a str>,
+    pub allowed: bool,
+    pub rule: &'a str,
+    pub caller: &'a Caller,
+    pub scratch: bool,
+    /// A refusal that the summary and `--fail-on-deny` leave out.
+    pub expected: bool,
+    /// How to allow what was refused, or why that would be unwise.
+    pub remedy: Option<&'a str>,
+}
+
+/// A verdict that owns its parts: one line of the log.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Stored")]
+pub struct Record {
+    pub time: Timestamp,
+    pub op: Op,
+    pub path: Option<PathBuf>,
+    pub to: Option<PathBuf>,
+    pub host: Option<String>,
+    pub allowed: bool,
+    pub rule: String,
+    pub caller: Caller,
+    pub scratch: bool,
+    pub expected: bool,
+    pub remedy: Option<String>,
+    /// How many verdicts the record stands for.
+    pub count: u64,
+    /// The counted verdicts were not all alike, and this is one of them.
+    pub sample: bool,
+}
+
+impl Record {
+    /// `event` as it happens now.
+    pub fn new(event: &Event) -> Self {
+        Self {
+            time: Timestamp::now(),
+            op: event.op,
+            path: event.path.map(Path::to_owned),
+            to: event.to.map(Path::to_owned),
+            host: event.host.map(str::to_owned),
+            allowed: event.allowed,
+            rule: event.rule.to_owned(),
+            caller: event.caller.clone(),
+            scratch: event.scratch,
+            expected: event.expected,
+            remedy: event.remedy.map(str::to_owned),
+            count: 1,
+            sample: false,
+        }
+    }
+
+    pub(super) fn event(&self) -> Event<'_> {
+        Event {
+            op: self.op,
+            path: self.path.as_deref(),
+            to: self.to.as_deref(),
+            host: self.host.as_deref(),
+            allowed: self.allowed,
+            rule: &self.rule,
+            caller: &self.caller,
+            scratch: self.scratch,
+            expected: self.expected,
+            remedy: self.remedy.as_deref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Decision {
+    Allow,
+    Deny,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    v: u32,
+    time: Timestamp,
+    op: Op,
+    path: Option<String>,
+    path_b64: Option<String>,
+    to: Option<String>,
+    to_b64: Option<String>,
+    host: Option<String>,
+    decision: Decision,
+    rule: String,
+    #[serde(default)]
+    scratch: bool,
+    #[serde(default)]
+    expected: bool,
+    remedy: Option<String>,
+    count: Option<u64>,
+    #[serde(default)]
+    sample: bool,
+    pid: Option<u32>,
+    ns_pid: Option<u32>,
+    exe: Option<String>,
+    exe_b64: Option<String>,
+    #[serde(default)]
+    parents: Vec<Parent>,
+}
+
+impl TryFrom<Stored> for Record {
+    type Error = String;
+
+    fn try_from(stored: Stored) -> Result<Self, String> {
+        if stored.v != FORMAT_VERSION {
+            return Err(format!("unknown log format {}", stored.v));
+        }
+        let exe = exact_path(stored.exe, stored.exe_b64)?;
+        Ok(Self {
+            time: stored.time,
+            op: stored.op,
+            path: exact_path(stored.path, stored.path_b64)?,
+            to: exact_path(stored.to, stored.to_b64)?,
+            host: stored.host,
+            allowed: stored.decision == Decision::Allow,
+            rule: stored.rule,
+            caller: Caller::new(stored.pid, stored.ns_pid, exe, stored.parents),
+            scratch: stored.scratch,
+            expected: stored.expected,
+            remedy: stored.remedy,
+            count: stored.count.unwrap_or(1),
+            sample: stored.sample,
+        })
+    }
+}
+
+fn exact_path(text: Option<String>, encoded: Option<String>) -> Result<Option<PathBuf>, String> {
+    match encoded.map(|encoded| BASE64_STANDARD.decode(encoded)) {
+        None => Ok(text.map(PathBuf::from)),
+        Some(Ok(bytes)) => Ok(Some(OsString::from_vec(bytes).into())),
+        Some(Err(error)) => Err(error.to_string()),
+    }
+}
