@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
@@ -18,7 +18,6 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::encode::encode_caller;
-use crate::text::printable;
 
 /// Each remembered thread holds a descriptor, and a session must fit in `ulimit -n 256`.
 const REMEMBERED_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -63,26 +62,9 @@ impl Caller {
         Self::default()
     }
 
-    /// The executable's file name, safe to print.
-    pub fn program(&self) -> String {
-        program_name(self.exe.as_deref())
-    }
-
     pub(super) fn json(&self) -> &[u8] {
         self.json.get_or_init(|| encode_caller(self))
     }
-}
-
-impl Parent {
-    /// The executable's file name, safe to print.
-    pub fn program(&self) -> String {
-        program_name(self.exe.as_deref().map(Path::new))
-    }
-}
-
-fn program_name(exe: Option<&Path>) -> String {
-    exe.and_then(Path::file_name)
-        .map_or_else(|| "?".to_owned(), printable)
 }
 
 /// Turns the thread ids of requests into callers.

@@ -1,6 +1,7 @@
 //! The log: one record per verdict.
 
 mod caller;
+mod describe;
 mod encode;
 mod log;
 mod reader;
@@ -10,6 +11,7 @@ mod sink;
 mod tally;
 
 pub use caller::{Caller, Callers, Parent};
+pub use describe::{Places, sentence};
 pub use log::Log;
 pub use reader::Reader;
 pub use record::{Event, Op, Record};

@@ -1,5 +1,8 @@
 //! Commands and their output.
 
+mod log;
+mod output;
+
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -19,7 +22,9 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Log(log::LogArgs),
+}
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
@@ -36,7 +41,9 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Log(args) => log::log(args),
+    }
 }
 
 /// `WRITEWARD_LOG=debug` (or another level) reports writeward's own steps on stderr.

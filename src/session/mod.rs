@@ -1,3 +1,4 @@
 //! The supervisor, its signals, the state directory and the control socket.
 
+pub mod control;
 pub mod store;

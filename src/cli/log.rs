@@ -1,0 +1,150 @@
+//! `writeward log`.
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+
+use super::output::{Cell, Columns, Palette, Tone, plural};
+use crate::audit::{Places, Reader, Record, sentence};
+use crate::session::store::Selector;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+/// Rows that are measured together before they are printed.
+const PAGE: usize = 1000;
+
+/// Show a session's verdicts: which process did what, to which path, under which rule
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward log --denied
+  writeward log --follow --json | jq -r 'select(.op == \"unlink\") | .path'")]
+pub struct LogArgs {
+    /// Show refusals only
+    #[arg(long)]
+    denied: bool,
+
+    /// Keep printing records until the session ends
+    #[arg(long, short)]
+    follow: bool,
+
+    /// Print the records as they are stored, in JSON Lines
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    selector: Selector,
+}
+
+pub fn log(args: LogArgs) -> Result<ExitCode> {
+    let session = args.selector.for_reading()?;
+    let mut reader = Reader::open(&session.log_path())?;
+    let mut table = Table::new(session.places(), Palette::of(&io::stdout()));
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    loop {
+        // Asked before reading, so that the records of the session's last moments are not missed.
+        let more_may_come = args.follow && session.is_live();
+        while let Some(record) = reader.next_record()? {
+            if args.denied && record.allowed {
+                continue;
+            }
+            if args.json {
+                out.write_all(reader.line())?;
+            } else {
+                table.add(&record, &mut out)?;
+            }
+        }
+        table.print(&mut out)?;
+        out.flush()?;
+        if !more_may_come {
+            break;
+        }
+        std::thread::sleep(FOLLOW_INTERVAL);
+    }
+    if reader.damaged() > 0 {
+        let lines = plural(reader.damaged(), "line");
+        writeln!(
+            io::stderr(),
+            "writeward: skipped {lines} of the log that could not be read"
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Table<'a> {
+    places: Places<'a>,
+    zone: TimeZone,
+    columns: Columns,
+    header: Option<[Cell; 6]>,
+    rows: Vec<[Cell; 6]>,
+}
+
+impl<'a> Table<'a> {
+    fn new(places: Places<'a>, palette: Palette) -> Self {
+        let header = ["TIME", "VERDICT", "OP", "PATH", "PROCESS", "RULE"];
+        Self {
+            places,
+            zone: TimeZone::system(),
+            columns: Columns::new(palette),
+            header: Some(header.map(|title| (Tone::Strong, title.to_owned()))),
+            rows: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
+        self.rows.extend(self.header.take());
+        self.rows.push(row(record, self.places, &self.zone));
+        if self.rows.len() >= PAGE {
+            self.print(out)?;
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.rows.iter().for_each(|row| self.columns.fit(row));
+        self.rows
+            .drain(..)
+            .try_for_each(|row| writeln!(out, "{}", self.columns.line(&row)))
+    }
+}
+
+/// Time, verdict, operation, path, process and rule.
+pub(super) fn row(record: &Record, places: Places, zone: &TimeZone) -> [Cell; 6] {
+    let time = zone
+        .to_datetime(record.time)
+        .strftime("%H:%M:%S")
+        .to_string();
+    let (verdict_tone, verdict) = match (record.allowed, record.expected) {
+        (true, _) => (Tone::Good, "allow"),
+        (false, true) => (Tone::Warning, "deny"),
+        (false, false) => (Tone::Bad, "deny"),
+    };
+    let mut rule = sentence(&record.rule);
+    if record.scratch {
+        rule.push_str(" [scratch]");
+    }
+    if record.expected {
+        rule.push_str(" [expected]");
+    }
+    match (record.count, record.sample) {
+        (1, _) => {}
+        (count, false) => rule.push_str(&format!(" [{count} more times]")),
+        (count, true) => rule.push_str(&format!(" [one of {count} counted refusals]")),
+    }
+    [
+        (Tone::Faint, time),
+        (verdict_tone, verdict.to_owned()),
+        (Tone::Plain, record.op.name().to_owned()),
+        (
+            if record.allowed {
+                Tone::Plain
+            } else {
+                verdict_tone
+            },
+            places.target(record),
+        ),
+        (Tone::Plain, record.caller.lineage(1)),
+        (Tone::Faint, rule),
+    ]
+}

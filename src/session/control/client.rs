@@ -1,0 +1,87 @@
+//! The outside end of the control socket.
+
+use std::ffi::OsStr;
+use std::io::BufReader;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+use super::address::with_address;
+use super::protocol::{self, Choice, MAX_REPLY, MAX_REQUEST, Prompt, Reply, Request};
+use crate::session::store::Record;
+
+/// A connection to a live session.
+pub struct Client {
+    session_id: String,
+    stream: BufReader<UnixStream>,
+}
+
+/// No change runs in the session until this is dropped or its process ends.
+pub struct Hold {
+    _connection: Client,
+}
+
+/// Marks a checkpoint in a live session, and returns its name.
+pub fn checkpoint(record: &Record, name: Option<&str>) -> Result<String> {
+    let name = name.map(str::to_owned);
+    Client::connect(record)?.request(&Request::Checkpoint { name })
+}
+
+/// Waits for the changes under way in a live session, and keeps others from starting.
+pub fn hold(record: &Record) -> Result<Hold> {
+    let mut client = Client::connect(record)?;
+    client.request::<()>(&Request::Hold)?;
+    Ok(Hold {
+        _connection: client,
+    })
+}
+
+impl Client {
+    pub fn connect(record: &Record) -> Result<Self> {
+        let stream = with_address(record, |address| UnixStream::connect(address))
+            .with_context(|| format!("cannot reach session {}", record.id))?;
+        Ok(Self {
+            session_id: record.id.clone(),
+            stream: BufReader::new(stream),
+        })
+    }
+
+    /// Grants `pattern`, read as on a command line in `cwd`. Returns what to tell the user.
+    pub fn allow(&mut self, pattern: &OsStr, cwd: &Path, save: bool) -> Result<String> {
+        self.request(&Request::Allow {
+            pattern: pattern.into(),
+            cwd: cwd.into(),
+            save,
+        })
+    }
+
+    /// Takes a grant back. Returns what to tell the user.
+    pub fn revoke(&mut self, pattern: &OsStr, cwd: &Path) -> Result<String> {
+        self.request(&Request::Revoke {
+            pattern: pattern.into(),
+            cwd: cwd.into(),
+        })
+    }
+
+    /// The pending questions, oldest first. From now on the session asks instead of refusing.
+    pub fn questions(&mut self) -> Result<Vec<Prompt>> {
+        self.request(&Request::Questions)
+    }
+
+    pub fn answer(&mut self, id: u64, choice: Choice) -> Result<()> {
+        self.request(&Request::Answer { id, choice })
+    }
+
+    fn request<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        let line = protocol::encode(request, MAX_REQUEST)?;
+        // A session that turns us away says why and hangs up, so its reply counts even if this fails.
+        let _ = std::io::Write::write_all(self.stream.get_mut(), &line);
+        let reply: Option<Reply<T>> = protocol::receive(&mut self.stream, MAX_REPLY)
+            .with_context(|| format!("session {} did not answer", self.session_id))?;
+        reply
+            .with_context(|| format!("session {} has ended", self.session_id))?
+            .map_err(|message| anyhow!(message))
+    }
+}
