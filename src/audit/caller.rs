@@ -1,23 +1,16 @@
 //! Which process is behind a request.
-//!
-//! The caller is blocked in the mirror while it is looked at, so only `status` and the text of the
-//! `exe` link are read. `cmdline` would wait for its memory, and following a link would enter the mount.
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
-use nix::fcntl::{OFlag, openat, readlinkat};
-use nix::sys::stat::Mode;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::encode::encode_caller;
+use super::procfs::Task;
 
 /// Each remembered thread holds a descriptor, and a session must fit in `ulimit -n 256`.
 const REMEMBERED_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -110,10 +103,11 @@ impl Callers {
 
     fn inspect(&self, thread_id: u32) -> Option<Known> {
         let task = Task::open(thread_id)?;
-        let ids = task.ids()?;
+        let status = task.status()?;
+        let (pid, ns_pid) = (status.number("Tgid"), status.number("NStgid"));
         let exe = task.exe().map(PathBuf::from);
-        let parents = self.ancestors(ids.parent);
-        let caller = Arc::new(Caller::new(Some(ids.process), ids.innermost, exe, parents));
+        let parents = self.ancestors(status.number("PPid")?);
+        let caller = Arc::new(Caller::new(pid, ns_pid, exe, parents));
         Some(Known { task, caller })
     }
 
@@ -123,8 +117,8 @@ impl Callers {
             && let Some(task) = Task::open(pid)
         {
             let exe = task.exe().map(|exe| exe.to_string_lossy().into_owned());
-            let next = (pid != self.supervisor).then(|| task.ids()).flatten();
-            let next = next.map_or(0, |ids| ids.parent);
+            let status = (pid != self.supervisor).then(|| task.status()).flatten();
+            let next = status.and_then(|status| status.number("PPid")).unwrap_or(0);
             // The session's init is not dumpable, so it has no name to show.
             if exe.is_some() || next != self.supervisor {
                 parents.push(Parent { pid, exe });
@@ -135,56 +129,9 @@ impl Callers {
     }
 }
 
-/// A thread's directory in `/proc`.
-struct Task(File);
-
-#[derive(Debug, PartialEq)]
-struct Ids {
-    process: u32,
-    parent: u32,
-    innermost: Option<u32>,
-}
-
-impl Task {
-    fn open(thread_id: u32) -> Option<Self> {
-        if thread_id == 0 {
-            return None;
-        }
-        File::open(format!("/proc/{thread_id}")).ok().map(Self)
-    }
-
-    fn exe(&self) -> Option<OsString> {
-        readlinkat(&self.0, "exe").ok()
-    }
-
-    fn ids(&self) -> Option<Ids> {
-        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
-        let file = File::from(openat(&self.0, "status", flags, Mode::empty()).ok()?);
-        let mut status = Vec::with_capacity(4096);
-        // `take` spares the size probe, which procfs answers with 0.
-        file.take(u64::MAX).read_to_end(&mut status).ok()?;
-        Ids::parse(&String::from_utf8_lossy(&status))
-    }
-}
-
-impl Ids {
-    fn parse(status: &str) -> Option<Self> {
-        // The kernel escapes newlines in the process's name, so a name cannot forge a line.
-        let last_number = |key| {
-            let values = status.split('\n').find_map(|line| line.strip_prefix(key))?;
-            values.split_whitespace().next_back()?.parse().ok()
-        };
-        Some(Self {
-            process: last_number("Tgid:")?,
-            parent: last_number("PPid:")?,
-            innermost: last_number("NStgid:"),
-        })
-    }
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::io::Write;
+    use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
     use super::*;
@@ -226,18 +173,5 @@ mod tests {
 
         child.wait().unwrap();
         assert_eq!(callers.identify(child.id()).pid, None);
-    }
-
-    #[test]
-    fn the_innermost_namespace_gives_the_pid_that_a_process_sees() {
-        let ids = Ids::parse("Name:\tTgid: 1\nTgid:\t900\nPPid:\t800\nNStgid:\t900\t40\t2\n");
-        assert_eq!(
-            ids,
-            Some(Ids {
-                process: 900,
-                parent: 800,
-                innermost: Some(2)
-            })
-        );
     }
 }

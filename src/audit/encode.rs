@@ -46,6 +46,10 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle_b64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
     #[serde(skip_serializing_if = "is_false")]
     sample: bool,
@@ -65,6 +69,7 @@ struct Tail<'a> {
 pub(super) fn encode(line: &mut Vec<u8>, session: &str, event: &Event, weight: Weight) {
     let (path, path_b64) = spellings(event.path);
     let (to, to_b64) = spellings(event.to);
+    let (obstacle, obstacle_b64) = spellings(event.obstacle.filter(|&at| Some(at) != event.path));
     let (count, sample) = match weight {
         Weight::Single => (None, false),
         Weight::Counted { count, sample } => (Some(count), sample),
@@ -88,6 +93,8 @@ pub(super) fn encode(line: &mut Vec<u8>, session: &str, event: &Event, weight: W
         scratch: event.scratch,
         expected: event.expected,
         remedy: event.remedy,
+        obstacle,
+        obstacle_b64,
         count,
         sample,
     };

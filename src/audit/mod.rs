@@ -4,6 +4,7 @@ mod caller;
 mod describe;
 mod encode;
 mod log;
+mod procfs;
 mod reader;
 mod record;
 mod repeats;
@@ -13,6 +14,8 @@ mod tally;
 pub use caller::{Caller, Callers, Parent};
 pub use describe::{Places, sentence};
 pub use log::Log;
+#[cfg(target_os = "linux")]
+pub use procfs::ProcessStatus;
 pub use reader::Reader;
 pub use record::{Event, Op, Record};
 pub use tally::Tally;

@@ -94,6 +94,8 @@ pub struct Event<'a> {
     pub expected: bool,
     /// How to allow what was refused, or why that would be unwise.
     pub remedy: Option<&'a str>,
+    /// The path that the rule refused, which for a rename may be either end or lie beneath one.
+    pub obstacle: Option<&'a Path>,
 }
 
 /// A verdict that owns its parts: one line of the log.
@@ -111,6 +113,7 @@ pub struct Record {
     pub scratch: bool,
     pub expected: bool,
     pub remedy: Option<String>,
+    pub obstacle: Option<PathBuf>,
     /// How many verdicts the record stands for.
     pub count: u64,
     /// The counted verdicts were not all alike, and this is one of them.
@@ -132,9 +135,15 @@ impl Record {
             scratch: event.scratch,
             expected: event.expected,
             remedy: event.remedy.map(str::to_owned),
+            obstacle: event.obstacle.map(Path::to_owned),
             count: 1,
             sample: false,
         }
+    }
+
+    /// The path that a refusal was about.
+    pub fn refused_path(&self) -> Option<&Path> {
+        self.obstacle.as_deref().or(self.path.as_deref())
     }
 
     pub(super) fn event(&self) -> Event<'_> {
@@ -149,6 +158,7 @@ impl Record {
             scratch: self.scratch,
             expected: self.expected,
             remedy: self.remedy.as_deref(),
+            obstacle: self.obstacle.as_deref(),
         }
     }
 }
@@ -177,6 +187,8 @@ struct Stored {
     #[serde(default)]
     expected: bool,
     remedy: Option<String>,
+    obstacle: Option<String>,
+    obstacle_b64: Option<String>,
     count: Option<u64>,
     #[serde(default)]
     sample: bool,
@@ -208,6 +220,7 @@ impl TryFrom<Stored> for Record {
             scratch: stored.scratch,
             expected: stored.expected,
             remedy: stored.remedy,
+            obstacle: exact_path(stored.obstacle, stored.obstacle_b64)?,
             count: stored.count.unwrap_or(1),
             sample: stored.sample,
         })
