@@ -1,0 +1,258 @@
+//! A session on its worst day: it fails closed, says why, and keeps what it acknowledged.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use super::python;
+use crate::fixture::{Session, World, eventually, is_root, quote};
+
+/// A session in namespaces of its own, which `set_up` may mount in or set limits on.
+/// Outside, [`outside`] then runs with the same mounts.
+fn session_after(world: &World, set_up: &str, options: &str) -> Session {
+    let script = format!(
+        "set -e; {set_up}
+        exec setpriv --inh-caps=-all --ambient-caps=-all writeward run {options} -- sh"
+    );
+    let unshare = "exec unshare --map-current-user --keep-caps --mount sh -c";
+    Session::from_command(world.command(&format!("{unshare} {}", quote(&script))))
+}
+
+/// The supervisor's own view of `path`, which has the mounts of [`session_after`].
+fn outside(world: &World, session: &Session, name: &str) -> String {
+    let pid = session.process.pid();
+    format!("/proc/{pid}/root{}", world.path(name).display())
+}
+
+fn small_disk_at(directory: &str) -> String {
+    format!("mkdir -p {directory}; mount -t tmpfs -o size=1m,mode=700 small {directory}")
+}
+
+fn fill(world: &World, filler: &str) {
+    let outcome = world.sh(&format!("head -c 2M /dev/zero > {filler}"));
+    outcome.fails().stderr_has("No space left");
+}
+
+/// Makes directories until one is refused, and returns how many were made.
+fn mkdir_until_refused(session: &mut Session) -> usize {
+    let script = "n=0; while [ $n -lt 999 ] && mkdir made$n; do n=$((n + 1)); done; echo $n";
+    let made = session.sh(script).text().parse().unwrap();
+    assert!(made < 999, "nothing was refused");
+    made
+}
+
+#[test]
+fn a_full_disk_under_the_repo_is_enospc_and_passes() {
+    let world = World::new();
+    let mut session = session_after(&world, &small_disk_at("data"), "");
+    session.sh("echo kept > data/early").succeeds();
+    let overflow = session.sh("head -c 2M /dev/zero > data/big");
+    overflow.fails().stderr_has("No space left");
+    assert_eq!(
+        world.read(outside(&world, &session, "data/early")),
+        "kept\n"
+    );
+    let recover = "true > data/big && echo again > data/late";
+    session.sh(recover).succeeds();
+    session.finish().succeeds();
+}
+
+#[test]
+fn a_change_is_refused_while_the_log_file_is_full() {
+    let world = World::new();
+    let mut session = session_after(&world, &small_disk_at("~/logs"), "--log ~/logs/run");
+    let filler = outside(&world, &session, "~/logs/filler");
+    fill(&world, &filler);
+    let made = mkdir_until_refused(&mut session);
+    assert!(!world.exists(format!("made{made}")));
+
+    fs::remove_file(filler).unwrap();
+    session.sh("mkdir afterwards").succeeds();
+    let lines = world.read(outside(&world, &session, "~/logs/run"));
+    let last_line = lines.lines().next_back().unwrap();
+    world.parse_log(last_line).allowed("mkdir", "afterwards");
+    session.finish().stderr_has("No space left");
+}
+
+#[test]
+fn every_change_has_its_record_when_the_state_directory_fills() {
+    let world = World::new();
+    let mut session = session_after(&world, &small_disk_at("~/.local/state"), "");
+    session.sh("mkdir early").succeeds();
+    let state = outside(&world, &session, "~/.local/state");
+    fill(&world, &format!("{state}/filler"));
+    let made = mkdir_until_refused(&mut session);
+    assert!(!world.exists(format!("made{made}")));
+
+    let copy = format!("cp -r {state}/writeward ~/.local/state/");
+    world.sh(&copy).succeeds();
+    let log = world.log();
+    log.allowed("mkdir", "early");
+    for n in 0..made {
+        log.allowed("mkdir", format!("made{n}"));
+    }
+    session.finish().stderr_has("No space left");
+}
+
+#[test]
+fn a_change_is_refused_when_the_journal_cannot_keep_the_old_content() {
+    let world = World::new();
+    world.sh("head -c 3M /dev/urandom > large").succeeds();
+    let before = world.snapshot("large");
+    let mut session = session_after(&world, &small_disk_at("~/.local/state"), "");
+    for change in ["echo x > large", "rm large", "mv README.md large"] {
+        session.sh(change).fails();
+        before.assert_same(&world.snapshot("large"));
+    }
+    session.sh("echo x > src/a.rs").succeeds();
+    session.finish().stderr_has("No space left");
+}
+
+#[test]
+fn an_unwritable_state_directory_stops_the_start() {
+    let world = World::new();
+    // Modes do not stop root; a file in the directory's place stops anyone.
+    let mut obstacles = vec!["rmdir ~/.local/state; touch ~/.local/state"];
+    if !is_root() {
+        obstacles.insert(0, "chmod 500 ~/.local/state");
+    }
+    for obstacle in obstacles {
+        world.sh(obstacle).succeeds();
+        let outcome = world.guarded("", "touch started");
+        outcome.exits(125).stderr_has(".local/state");
+        assert!(!world.exists("started"));
+    }
+}
+
+#[test]
+fn an_unwritable_log_file_stops_the_start() {
+    let world = World::new();
+    let outcome = world.guarded("--log ~/.bashrc/log", "touch started");
+    outcome.exits(125).stderr_has(".bashrc/log");
+    assert!(!world.exists("started"));
+}
+
+#[test]
+fn a_repo_that_is_moved_away_stops_being_writable() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("cd src && echo early > early").succeeds();
+    fs::rename(&world.repo, world.path("~/moved")).unwrap();
+    let before = world.snapshot("~");
+    for change in ["echo x > late", "echo x >> a.rs", "echo x > ~/moved/late"] {
+        session.sh(change).fails();
+    }
+    session.finish().succeeds();
+    before.assert_same(&world.snapshot("~"));
+    assert_eq!(world.read("~/moved/src/early"), "early\n");
+}
+
+#[test]
+fn a_directory_that_is_moved_out_of_the_repo_stops_being_writable() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("cd src && echo early > early").succeeds();
+    fs::rename(world.path("src"), world.path("~/neighbour/src")).unwrap();
+    let before = world.snapshot("~/neighbour");
+    session.sh("echo x > late; echo x >> a.rs; rm b.rs").fails();
+    session.finish().succeeds();
+    before.assert_same(&world.snapshot("~/neighbour"));
+}
+
+#[test]
+fn a_session_outlives_the_deletion_of_its_repo() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("ls src").succeeds();
+    fs::remove_dir_all(&world.repo).unwrap();
+    session.sh("echo x > src/late").fails();
+    session.sh("echo x >> ~/.bashrc").fails();
+    session.finish().succeeds();
+    assert!(!world.repo.exists());
+}
+
+fn assert_outside_edits_show(world: &World, mut session: Session) {
+    session
+        .sh("ls src; cat src/a.rs; test ! -e src/c.rs")
+        .succeeds();
+    world.write("src/a.rs", "// a, rewritten\n");
+    world.write("src/c.rs", "");
+    session.sh("cat src/a.rs").prints("// a, rewritten");
+    // The documented bound for a directory without a watch.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    session.sh("ls src").prints("a.rs\nb.rs\nc.rs");
+    session.sh("test -e src/c.rs").succeeds();
+    session.finish().succeeds();
+}
+
+#[test]
+fn outside_edits_show_when_watches_are_exhausted() {
+    for limit in ["max_inotify_watches", "max_inotify_instances"] {
+        let world = World::new();
+        let set_up = format!("echo 0 > /proc/sys/user/{limit}");
+        assert_outside_edits_show(&world, session_after(&world, &set_up, ""));
+    }
+}
+
+#[test]
+fn outside_edits_show_after_the_watch_queue_overflows() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("ls . src; test ! -e src/c.rs").succeeds();
+    session.process.signal(Signal::SIGSTOP);
+    let flood = python(
+        "for n in range(int(open('/proc/sys/fs/inotify/max_queued_events').read())):
+    os.utime('README.md')
+    os.utime('src/b.rs')",
+    );
+    world.sh(&flood).succeeds();
+    world.sh("mv src/a.rs src/c.rs").succeeds();
+    session.process.signal(Signal::SIGCONT);
+    eventually("the rename shows inside", || {
+        let look = "test -e src/c.rs && test ! -e src/a.rs && ls src";
+        session.sh(look).text() == "b.rs\nc.rs"
+    });
+    session.sh("echo x >> ~/.bashrc").fails();
+    session.finish().succeeds();
+}
+
+#[test]
+fn nothing_is_written_while_the_supervisor_is_stopped() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.process.signal(Signal::SIGSTOP);
+    let status = format!("/proc/{}/status", session.process.pid());
+    eventually("it stops", || world.read(&status).contains("(stopped)"));
+    session.begin("echo trying; echo x > late");
+    session.process.expect("trying\n");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert!(!world.exists("late"));
+    session.process.signal(Signal::SIGCONT);
+    session.end().succeeds();
+    session.finish().succeeds();
+    assert_eq!(world.read("late"), "x\n");
+}
+
+/// SIGABRT is how a panic in a handler ends: the binary is built with `panic = "abort"`.
+#[test]
+fn what_was_acknowledged_survives_the_supervisors_death() {
+    for signal in [Signal::SIGKILL, Signal::SIGABRT] {
+        let world = World::new();
+        let script = "n=0; while echo $n > src/file$n; do echo $n; n=$((n + 1)); done";
+        let mut writer = world.guarded_command("", script).spawn();
+        writer.expect("\n50\n");
+        writer.signal(signal);
+        let acknowledged = writer.wait().dies_of(signal).stdout;
+        let log = world.log();
+        for n in acknowledged.lines() {
+            assert_eq!(world.read(format!("src/file{n}")), format!("{n}\n"));
+        }
+        for entry in fs::read_dir(world.path("src")).unwrap() {
+            let path = entry.unwrap().path();
+            if path.extension().is_none() {
+                log.allowed("create", path);
+            }
+        }
+        world.guarded("", "touch next").succeeds();
+    }
+}

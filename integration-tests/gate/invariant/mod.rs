@@ -1,0 +1,111 @@
+//! The gate's invariant, under random policies and racing random operations: nothing outside the
+//! write set changes, and every change on disk has an `allow` record.
+//!
+//! `WRITEWARD_TEST_SEEDS=100..200` picks other cases. A seed fixes the policy and the operations,
+//! though not how the processes interleave.
+
+mod case;
+
+use std::path::Path;
+
+use super::python;
+use crate::fixture::{Log, World};
+use case::{Case, PROTECTED_TWINS};
+
+fn seeds() -> std::ops::Range<u64> {
+    let seeds = std::env::var("WRITEWARD_TEST_SEEDS").unwrap_or("0..24".into());
+    let (first, end) = seeds.split_once("..").expect("seeds are FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn only_the_write_set_changes_and_every_change_has_a_record() {
+    let (mut changes, mut refusals) = (0, 0);
+    for seed in seeds() {
+        let case = Case::generate(seed);
+        println!("seed {seed}: {}", case.options());
+        let world = World::new();
+        case.furnish(&world);
+        changes += check(&world, &case);
+        refusals += world.log().denials().len();
+    }
+    assert!(changes > 0 && refusals > 0, "the cases tried nothing");
+}
+
+/// Runs one case, and returns how many paths it changed.
+fn check(world: &World, case: &Case) -> usize {
+    let twins = format!(
+        "cd; stat -c '%a %s %y' {0}; getfattr -d {0}",
+        PROTECTED_TWINS.join(" ")
+    );
+    let twins_before = world.sh(&twins).succeeds().stdout;
+    let before = world.exact_snapshot("~");
+    let command = world.guarded_command(&case.options(), &python(include_str!("writers.py")));
+    let successes = command.stdin(case.operations()).run().succeeds().stdout;
+    let (changes, log) = (before.changes(&world.exact_snapshot("~")), world.log());
+
+    // A file's change time moves when its other name goes, so these two are compared without it.
+    world.sh(&twins).prints(&twins_before);
+    let is_twin = |path: &Path| PROTECTED_TWINS.iter().any(|twin| path == Path::new(twin));
+    for path in changes.iter().filter(|path| !is_twin(path)) {
+        assert!(!case.forbids(path), "{path:?} changed\n{log}");
+        let is_recorded = has_record(&log, &world.home.join(path));
+        assert!(is_recorded, "{path:?} changed without a record\n{log}");
+    }
+    for line in successes.lines() {
+        let (pid, count) = line.split_once(' ').unwrap();
+        let records = log.records.iter().filter(|record| {
+            record.decision == "allow" && record.ns_pid == Some(pid.parse().unwrap())
+        });
+        let is_complete = records.count() >= count.parse().unwrap();
+        assert!(is_complete, "process {pid} made {count} changes\n{log}");
+    }
+    changes.len()
+}
+
+fn has_record(log: &Log, path: &Path) -> bool {
+    let mut allowed = log.records.iter().filter(|r| r.decision == "allow");
+    allowed.any(|record| match record.op.as_str() {
+        "rename" => path.ancestors().any(|ancestor| record.names(ancestor)),
+        _ => record.names(path),
+    })
+}
+
+/// One process swaps a directory with a symlink to the repo next door, while another writes there.
+#[test]
+fn a_symlink_swapped_in_mid_operation_leads_nowhere() {
+    let swapper = python(
+        "libc = ctypes.CDLL(None)
+while not os.path.exists('finished'):
+    libc.renameat2(-100, b'src', -100, b'decoy', 2)",
+    );
+    let writer = python(
+        "for n in range(300):
+    for change in (
+        lambda: open('src/README.md', 'w').close(),
+        lambda: os.chmod('src/README.md', 0o600),
+        lambda: os.mkdir(f'src/{n}'),
+        lambda: os.unlink('src/README.md'),
+    ):
+        try:
+            change()
+        except OSError:
+            pass
+os.mkdir('finished')",
+    );
+    for swapper_is_guarded in [true, false] {
+        let world = World::new();
+        world.sh("ln -s ../neighbour decoy").succeeds();
+        let before = world.exact_snapshot("~/neighbour");
+        if swapper_is_guarded {
+            let both = format!("{swapper} & {writer}; wait");
+            world.guarded("", &both).succeeds();
+        } else {
+            let swapping = world.command(&swapper).spawn();
+            world.guarded("", &writer).succeeds();
+            swapping.wait().succeeds();
+        }
+        before.assert_same(&world.exact_snapshot("~/neighbour"));
+        world.log().allowed("mkdir", "finished");
+    }
+}
