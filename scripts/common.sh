@@ -17,6 +17,11 @@ is_root() {
     [[ $EUID == 0 ]]
 }
 
+# A value for `cargo --config` that runs test binaries through scripts/isolate, as this account.
+runner_setting() {
+    echo "target.'cfg(unix)'.runner = ['$checkout/scripts/isolate', '$1']"
+}
+
 # Tests leave directories behind that their owner cannot enter.
 remove_tree() {
     find "$1" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \;
