@@ -1,1 +1,32 @@
-//! Files.
+//! File system calls that never follow a symlink, whatever is renamed meanwhile.
+
+mod inode;
+mod listing;
+pub mod lock;
+mod open;
+mod stat;
+mod transfer;
+mod volume;
+pub mod watch;
+pub mod xattr;
+
+pub use inode::{access, chmod, chown, pin, read_link, reopen, set_times};
+pub use listing::{Name, hashed_position, read_dir, read_dir_from};
+pub use open::{RenameMode, mknod, open, open_parent, rename, with_umask};
+pub use stat::{Identity, Kind, Stat, Time, fstat, stat, stat_at};
+pub use transfer::{allocate, append, copy_range};
+pub use volume::{Volume, volume};
+
+use nix::errno::Errno;
+
+/// The errno inside an error of the standard library.
+pub fn errno(error: std::io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+}
+
+/// The name under which the kernel offers exactly the inode that `fd` holds.
+#[cfg(target_os = "linux")]
+fn proc_path(fd: impl std::os::fd::AsFd) -> String {
+    use std::os::fd::AsRawFd;
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}

@@ -1,0 +1,88 @@
+//! File locks that belong to an open file description. No call here waits.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use nix::Result;
+use nix::errno::Errno;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Shared,
+    Exclusive,
+    Unlocked,
+}
+
+impl Mode {
+    pub fn from_raw(raw: i32) -> Self {
+        let known = [Self::Shared, Self::Exclusive];
+        known
+            .into_iter()
+            .find(|mode| mode.raw() == raw)
+            .unwrap_or(Self::Unlocked)
+    }
+
+    #[allow(clippy::unnecessary_cast)] // The constants are narrower on macOS.
+    pub fn raw(self) -> i32 {
+        (match self {
+            Self::Shared => libc::F_RDLCK,
+            Self::Exclusive => libc::F_WRLCK,
+            Self::Unlocked => libc::F_UNLCK,
+        }) as i32
+    }
+}
+
+/// A lock on the bytes from `start` to `end`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub mode: Mode,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// The `end` of a lock that reaches past the end of the file.
+const UNBOUNDED: u64 = i64::MAX as u64;
+
+/// Takes, changes or drops a range lock. `EAGAIN` means that someone else holds it.
+pub fn set(file: &File, range: Range) -> Result<()> {
+    control(file, libc::F_OFD_SETLK, range).map(drop)
+}
+
+/// A lock that stands in the way of `range`, and its process if it has one.
+pub fn conflict(file: &File, range: Range) -> Result<Option<(Range, Option<u32>)>> {
+    let found = control(file, libc::F_OFD_GETLK, range)?;
+    let (mode, start) = (Mode::from_raw(found.l_type.into()), found.l_start as u64);
+    let end = match found.l_len {
+        0 => UNBOUNDED,
+        length => start + length as u64 - 1,
+    };
+    Ok((mode != Mode::Unlocked)
+        .then_some((Range { mode, start, end }, found.l_pid.try_into().ok())))
+}
+
+/// `flock`. `EAGAIN` means that someone else holds it.
+pub fn whole_file(file: &File, mode: Mode) -> Result<()> {
+    let operation = match mode {
+        Mode::Shared => libc::LOCK_SH,
+        Mode::Exclusive => libc::LOCK_EX,
+        Mode::Unlocked => libc::LOCK_UN,
+    };
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::flock(file.as_raw_fd(), operation | libc::LOCK_NB) }).map(drop)
+}
+
+fn control(file: &File, command: i32, range: Range) -> Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: range.mode.raw() as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: range.start as i64,
+        l_len: match range.end {
+            UNBOUNDED.. => 0,
+            end => (end.saturating_sub(range.start) + 1) as i64,
+        },
+        l_pid: 0,
+    };
+    // SAFETY: both lock commands take a pointer to one `flock`, which outlives the call.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) })?;
+    Ok(lock)
+}

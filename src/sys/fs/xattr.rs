@@ -1,0 +1,71 @@
+//! Extended attributes of a held inode.
+
+use std::ffi::OsStr;
+use std::os::fd::BorrowedFd;
+
+use nix::errno::Errno;
+use nix::{NixPath, Result};
+
+/// Fills `value` and returns its length; an empty buffer only asks for the length.
+pub fn get(inode: BorrowedFd, name: &OsStr, value: &mut [u8]) -> Result<usize> {
+    let (target, buffer, room) = (Target::new(inode), value.as_mut_ptr().cast(), value.len());
+    // SAFETY: the strings end in NUL, and the kernel writes at most `room` bytes.
+    let length = name.with_nix_path(|name| unsafe {
+        #[cfg(target_os = "linux")]
+        return libc::getxattr(target.0.as_ptr(), name.as_ptr(), buffer, room);
+        #[cfg(not(target_os = "linux"))]
+        libc::fgetxattr(target.0, name.as_ptr(), buffer, room, 0, 0)
+    })?;
+    Errno::result(length).map(|length| length as usize)
+}
+
+/// Like [`get`], for the NUL-terminated names.
+pub fn list(inode: BorrowedFd, names: &mut [u8]) -> Result<usize> {
+    let (target, buffer, room) = (Target::new(inode), names.as_mut_ptr().cast(), names.len());
+    #[cfg(target_os = "linux")]
+    // SAFETY: the path ends in NUL, and the kernel writes at most `room` bytes.
+    let length = unsafe { libc::listxattr(target.0.as_ptr(), buffer, room) };
+    #[cfg(not(target_os = "linux"))]
+    // SAFETY: the kernel writes at most `room` bytes.
+    let length = unsafe { libc::flistxattr(target.0, buffer, room, 0) };
+    Errno::result(length).map(|length| length as usize)
+}
+
+pub fn set(inode: BorrowedFd, name: &OsStr, value: &[u8], flags: i32) -> Result<()> {
+    let (target, bytes, length) = (Target::new(inode), value.as_ptr().cast(), value.len());
+    // SAFETY: the strings end in NUL, and the kernel reads `length` bytes of `value`.
+    let status = name.with_nix_path(|name| unsafe {
+        #[cfg(target_os = "linux")]
+        return libc::setxattr(target.0.as_ptr(), name.as_ptr(), bytes, length, flags);
+        #[cfg(not(target_os = "linux"))]
+        libc::fsetxattr(target.0, name.as_ptr(), bytes, length, 0, flags)
+    })?;
+    Errno::result(status).map(drop)
+}
+
+pub fn remove(inode: BorrowedFd, name: &OsStr) -> Result<()> {
+    let target = Target::new(inode);
+    // SAFETY: the strings end in NUL.
+    let status = name.with_nix_path(|name| unsafe {
+        #[cfg(target_os = "linux")]
+        return libc::removexattr(target.0.as_ptr(), name.as_ptr());
+        #[cfg(not(target_os = "linux"))]
+        libc::fremovexattr(target.0, name.as_ptr(), 0)
+    })?;
+    Errno::result(status).map(drop)
+}
+
+/// Linux refuses the `f*xattr` calls on a pinned inode, but takes its name under `/proc`.
+#[cfg(target_os = "linux")]
+struct Target(std::ffi::CString);
+#[cfg(not(target_os = "linux"))]
+struct Target(std::os::fd::RawFd);
+
+impl Target {
+    fn new(inode: BorrowedFd) -> Self {
+        #[cfg(target_os = "linux")]
+        return Self(std::ffi::CString::new(super::proc_path(inode)).unwrap_or_default());
+        #[cfg(not(target_os = "linux"))]
+        Self(std::os::fd::AsRawFd::as_raw_fd(&inode))
+    }
+}
