@@ -15,6 +15,8 @@ pub enum Event {
         name: Option<OsString>,
         what: What,
     },
+    /// The directory was deleted or unmounted.
+    Ended(Watch),
     /// The queue overflowed, so anything may have changed.
     Lost,
 }
@@ -88,6 +90,7 @@ mod inotify {
                 .map(|event| {
                     let what = match event.mask {
                         mask if mask.contains(Flags::IN_Q_OVERFLOW) => return Event::Lost,
+                        mask if mask.contains(Flags::IN_IGNORED) => return Event::Ended(event.wd),
                         mask if mask.contains(Flags::IN_MOVED_FROM) => {
                             What::MovedFrom(event.cookie)
                         }

@@ -1,7 +1,9 @@
 //! Extended attributes of a held inode.
 
 use std::ffi::OsStr;
-use std::os::fd::BorrowedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 use nix::{NixPath, Result};
@@ -53,6 +55,30 @@ pub fn remove(inode: BorrowedFd, name: &OsStr) -> Result<()> {
         libc::fremovexattr(target.0, name.as_ptr(), 0)
     })?;
     Errno::result(status).map(drop)
+}
+
+/// Copies what the new place can hold, as `cp -a` does, but nothing that confers privilege.
+pub fn copy(source: &File, copy: &File) {
+    let whole = |read: &dyn Fn(&mut [u8]) -> Result<usize>| {
+        let mut bytes = vec![0; read(&mut []).ok()?];
+        let length = if bytes.is_empty() {
+            0
+        } else {
+            read(&mut bytes).ok()?
+        };
+        bytes.truncate(length);
+        Some(bytes)
+    };
+    let names = whole(&|names| list(source.as_fd(), names)).unwrap_or_default();
+    for name in names
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty() && !name.starts_with(b"security."))
+    {
+        let name = OsStr::from_bytes(name);
+        if let Some(value) = whole(&|value| get(source.as_fd(), name, value)) {
+            let _ = set(copy.as_fd(), name, &value, 0);
+        }
+    }
 }
 
 /// Linux refuses the `f*xattr` calls on a pinned inode, but takes its name under `/proc`.
