@@ -1,5 +1,132 @@
 //! Patterns, layers and profiles, turned into verdicts.
+//!
+//! `load` reduces every layer to a list of clauses. `index` finds those that bear on a path, and
+//! `judge` applies the order of precedence to them.
 
+#![forbid(unsafe_code)]
+
+mod advice;
+mod brief;
+mod checkout;
+mod clause;
+mod environment;
+mod flags;
+mod fold;
+mod git;
+mod glob;
+mod hosts;
+mod index;
+mod judge;
+mod lanes;
+mod live;
+mod load;
+mod pattern;
+mod scratch;
+mod sightings;
+mod trie;
 mod verdict;
+mod vet;
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use checkout::PROTECTED_NAMES;
+pub use clause::{Clause, Effect};
+pub use environment::Environment;
+pub use flags::{Flags, Launch};
+pub use hosts::{HostRule, Net};
+pub use judge::OUTSIDE_WRITE_SET;
+pub use load::{REPO_POLICY, find_repo, load};
+pub use pattern::{Pattern, Segment};
+pub use scratch::{is_temp_shaped, saved_through};
 pub use verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
+
+/// Everything that a session may and may not do. Cheap to clone.
+#[derive(Clone)]
+pub struct Policy {
+    index: Arc<index::Index>,
+    layout: Arc<Layout>,
+    sightings: Arc<sightings::Sightings>,
+}
+
+/// The part of a policy that a live grant leaves as it is.
+struct Layout {
+    places: load::Places,
+    /// Those of the working directories, shared and per worktree.
+    git_dirs: Vec<PathBuf>,
+    outside_git_dirs: Vec<PathBuf>,
+    fast_dirs: Vec<PathBuf>,
+    sockets: Vec<PathBuf>,
+    net: Net,
+    variables: environment::VariableRules,
+    review: bool,
+    profiles: Vec<String>,
+    warnings: Vec<String>,
+    user_policy: PathBuf,
+}
+
+impl Policy {
+    pub fn repo(&self) -> &Path {
+        self.layout.places.repo()
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.layout.places.home
+    }
+
+    /// The repo, then the added directories.
+    pub fn working_dirs(&self) -> &[PathBuf] {
+        &self.layout.places.working_dirs
+    }
+
+    /// The git directories that a linked worktree or a submodule has outside the working directories.
+    pub fn outside_git_dirs(&self) -> &[PathBuf] {
+        &self.layout.outside_git_dirs
+    }
+
+    pub fn fast_dirs(&self) -> &[PathBuf] {
+        &self.layout.fast_dirs
+    }
+
+    pub fn sockets(&self) -> &[PathBuf] {
+        &self.layout.sockets
+    }
+
+    pub fn net(&self) -> &Net {
+        &self.layout.net
+    }
+
+    /// The names of the profiles in force.
+    pub fn profiles(&self) -> &[String] {
+        &self.layout.profiles
+    }
+
+    /// What was ignored while loading, and why.
+    pub fn warnings(&self) -> &[String] {
+        &self.layout.warnings
+    }
+
+    /// Every rule on paths, but for `PROTECTED_NAMES` beneath the top of a working directory and
+    /// the rules within git directories.
+    pub fn clauses(&self) -> &[Clause] {
+        &self.index.clauses
+    }
+
+    /// The clauses that make up the write set.
+    pub fn grants(&self) -> impl Iterator<Item = &Clause> {
+        self.clauses()
+            .iter()
+            .filter(|clause| clause.effect.grants())
+    }
+
+    /// The literal prefix of every grant, sorted.
+    pub fn grant_roots(&self) -> Vec<PathBuf> {
+        let mut roots: Vec<PathBuf> = self
+            .grants()
+            .map(|clause| clause.pattern.root.clone())
+            .collect();
+        roots.sort();
+        roots.dedup();
+        roots
+    }
+}

@@ -33,9 +33,10 @@ pub enum Outcome {
     Allow,
     /// Allowed once a person agrees.
     Ask,
-    /// Allowed if the finished contents pass `Policy::vet`. Only for `CreateFile` and `PlaceFile`.
+    /// Allowed if the finished contents pass `Policy::vet`. Only for `Modify`, `CreateFile` and
+    /// `PlaceFile`.
     Vet(Vetting),
-    /// Allowed inside the session only. Only for `CreateFile`, `PlaceFile` and `PlaceDirectory`.
+    /// Allowed inside the session only. Only for acts that make or place an entry.
     Scratch,
     Deny,
 }
@@ -45,6 +46,7 @@ pub enum Outcome {
 pub enum Vetting {
     GitConfig,
     GitPointer,
+    RebaseTodo,
     ClaudeState,
     RepoCopy,
 }

@@ -1,0 +1,187 @@
+//! Tells a person what a verdict means, and how to change it.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::clause::Effect;
+use super::load::REPO_POLICY;
+use super::pattern::Pattern;
+use super::scratch::saved_through;
+use super::verdict::{Act, Outcome, Rule, RuleKind};
+use super::{OUTSIDE_WRITE_SET, Policy};
+use crate::text::{printable, shell_word};
+
+impl Policy {
+    /// The pattern that names `path` alone in a grant.
+    pub fn pattern_for(&self, path: &Path) -> OsString {
+        Pattern::literal(path).spelled(self.repo(), self.home())
+    }
+
+    /// What would lift `rule`, which refused something at `path`.
+    pub fn remedy(&self, path: &Path, rule: &Rule) -> String {
+        let pattern = shell_word(self.pattern_for(path));
+        let is_granted = self.index.with(path, |subject, hits| {
+            self.grant(subject, hits, Act::PlaceDirectory).is_ok()
+        });
+        let also_write = if is_granted {
+            String::new()
+        } else {
+            format!(" {}", self.granting_flags(path))
+        };
+        match rule.kind {
+            RuleKind::OwnFiles => "no session can change that".into(),
+            RuleKind::Hide if rule.text.starts_with("built-in") => {
+                format!("to uncover: --unprotect {pattern}")
+            }
+            RuleKind::Hide | RuleKind::ReadOnly | RuleKind::Deny => {
+                "to allow: remove that rule".into()
+            }
+            RuleKind::Protection if self.is_git_config(path) => {
+                format!("to allow: {}", self.granting_flags(path))
+            }
+            RuleKind::Protection => {
+                format!("could run outside the guard; to allow: --unprotect {pattern}{also_write}")
+            }
+            RuleKind::OutsideWriteSet if rule.text.contains(REPO_POLICY) => {
+                format!("to allow: add it to write in {REPO_POLICY}")
+            }
+            RuleKind::OutsideWriteSet if rule.text != OUTSIDE_WRITE_SET => {
+                format!("to allow: writeward allow {pattern}")
+            }
+            RuleKind::OutsideWriteSet => format!("to allow: {}", self.granting_flags(path)),
+            RuleKind::WriteSet => "to answer: writeward watch".into(),
+        }
+    }
+
+    /// The flags that put `path` in the write set, together with what its writer will need next.
+    fn granting_flags(&self, path: &Path) -> String {
+        let path = &saved_through(path).unwrap_or_else(|| path.to_owned());
+        let unlocked = if path
+            .extension()
+            .is_some_and(|extension| extension == "lock")
+        {
+            &path.with_extension("")
+        } else {
+            path
+        };
+        if self.is_git_config(unlocked) {
+            return format!(
+                "--write {0} --ask {0}",
+                shell_word(self.pattern_for(unlocked))
+            );
+        }
+        let repo_git = self.repo().join(".git");
+        let in_git_dir = path.starts_with(&repo_git)
+            || self
+                .layout
+                .places
+                .shared_git_dir(self.repo())
+                .is_some_and(|dir| path.starts_with(dir));
+        format!(
+            "--write {}",
+            shell_word(self.pattern_for(if in_git_dir { &repo_git } else { path }))
+        )
+    }
+
+    fn is_git_config(&self, path: &Path) -> bool {
+        self.layout
+            .places
+            .git_configs
+            .iter()
+            .any(|config| config == path)
+    }
+
+    /// The answer of `writeward why`: the verdict on `path`, its rule, and how to change it.
+    pub fn explain(&self, path: &Path) -> String {
+        let is_dir = path.is_dir();
+        let [in_place, replaced] = match is_dir {
+            true => [Act::Metadata { directory: true }; 2],
+            false => [Act::Modify, Act::PlaceFile],
+        }
+        .map(|act| self.judge(path, act));
+        let verdict = if matches!(replaced.outcome, Outcome::Vet(_)) {
+            replaced
+        } else {
+            in_place
+        };
+        let lane = self.fast_dirs().iter().find(|dir| path.starts_with(dir));
+        let exact = match self.pattern_for(path) {
+            bare if !bare.as_encoded_bytes().contains(&b'/') => {
+                self.repo().join(bare).into_os_string()
+            }
+            pattern => pattern,
+        };
+
+        let (summary, rule, change) = match (lane, self.hiding(path), verdict.outcome) {
+            (Some(dir), ..) => (
+                "allow: writable in a native lane, with no rule, log or undo",
+                format!("--fast {}", shell_word(self.layout.places.short(dir))),
+                "to guard it: remove that rule".into(),
+            ),
+            (_, Some(rule), _) => (
+                "deny: hidden, so neither readable nor writable",
+                rule.text.clone(),
+                self.remedy(path, rule),
+            ),
+            (.., Outcome::Allow) => (
+                "allow: writable",
+                verdict.rule.text.clone(),
+                format!("to refuse: --deny {}", shell_word(exact)),
+            ),
+            (.., Outcome::Ask) => (
+                "ask: writable once a person agrees",
+                verdict.rule.text.clone(),
+                self.remedy(path, verdict.rule),
+            ),
+            (.., Outcome::Vet(_)) => (
+                "deny: refused, but for a replacement that passes vetting",
+                verdict.rule.text.clone(),
+                self.remedy(path, verdict.rule),
+            ),
+            (.., Outcome::Deny | Outcome::Scratch) => (
+                "deny: changes are refused",
+                verdict.rule.text.clone(),
+                self.remedy(path, verdict.rule),
+            ),
+        };
+        let mut lines = vec![
+            printable(path),
+            format!("  verdict  {summary}"),
+            format!("  rule     {rule}"),
+            format!("  change   {change}"),
+        ];
+        lines.extend(
+            self.notes(path, is_dir, verdict.outcome, replaced.outcome)
+                .into_iter()
+                .map(|note| format!("  note     {note}")),
+        );
+        lines.join("\n") + "\n"
+    }
+
+    fn notes(&self, path: &Path, is_dir: bool, outcome: Outcome, replaced: Outcome) -> Vec<String> {
+        let refused = outcome == Outcome::Deny;
+        self.index.with(path, |_, hits| {
+            let inner_grant = Effect::GRANTS
+                .into_iter()
+                .find_map(|grant| hits.reaching(grant))
+                .filter(|_| refused && is_dir);
+            [
+                inner_grant.map(|rule| format!("something beneath it is writable: {}", rule.text)),
+                hits.covering(Effect::Expect)
+                    .filter(|_| refused)
+                    .map(|rule| format!("left out of the summary: {}", rule.text)),
+                hits.covering(Effect::Unprotect)
+                    .map(|rule| format!("built-in rules are lifted: {}", rule.text)),
+                hits.covering(Effect::NoUndo)
+                    .filter(|_| !refused)
+                    .map(|rule| format!("cannot be undone: {}", rule.text)),
+                (replaced == Outcome::Scratch).then(|| {
+                    "a new file of this name would be a scratch file, kept in the session".into()
+                }),
+            ]
+            .into_iter()
+            .flatten()
+            .collect()
+        })
+    }
+}

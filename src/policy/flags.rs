@@ -1,0 +1,67 @@
+//! The command line's layer of the policy.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Policy")]
+pub struct Flags {
+    /// Make nothing in the repo or an added directory writable
+    #[arg(long)]
+    pub read_only: bool,
+    /// Inside the repo: narrow the write set to these. Outside it: add a grant
+    #[arg(long, value_name = "PATTERN")]
+    pub write: Vec<OsString>,
+    /// Add a working directory, with the same built-in protections
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub add_dir: Vec<PathBuf>,
+    /// Never writable
+    #[arg(long, value_name = "PATTERN")]
+    pub deny: Vec<OsString>,
+    /// Listed, but neither readable nor writable
+    #[arg(long, value_name = "PATTERN")]
+    pub hide: Vec<OsString>,
+    /// Hold an allowed write until a person answers in `writeward watch`
+    #[arg(long, value_name = "PATTERN")]
+    pub ask: Vec<OsString>,
+    /// Lift a built-in protection or built-in hiding
+    #[arg(long, value_name = "PATTERN")]
+    pub unprotect: Vec<OsString>,
+    /// Leave refusals here out of the summary and --fail-on-deny
+    #[arg(long, value_name = "PATTERN")]
+    pub expect: Vec<OsString>,
+    /// Drop these variables from the command's environment
+    #[arg(long, value_name = "PATTERN")]
+    pub hide_env: Vec<OsString>,
+    /// Spare these variables from the list that `review` drops
+    #[arg(long, value_name = "PATTERN")]
+    pub keep_env: Vec<OsString>,
+    /// Make DIR a native lane: full speed, but no rule, log or undo inside
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub fast: Vec<PathBuf>,
+    /// Open the network, close it, or close it but for these hosts (*.domain works)
+    #[arg(long, value_name = "open|off|HOST[:PORT]")]
+    pub net: Vec<OsString>,
+    /// Let the command reach this Unix socket of the host
+    #[arg(long, value_name = "PATH")]
+    pub socket: Vec<PathBuf>,
+    /// Add a built-in policy; an agent's is picked from the command's name
+    #[arg(long, value_name = "NAME")]
+    pub profile: Vec<OsString>,
+    /// Add a policy file
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    pub policy: Vec<PathBuf>,
+    /// The repo [default: the git top level, else the working directory]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub repo: Option<PathBuf>,
+}
+
+/// What a session is started with, as far as its policy depends on it.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    pub flags: Flags,
+    pub review: bool,
+    pub command: Vec<OsString>,
+    /// The state directory and the `--log` file, which the command must not reach.
+    pub own_paths: Vec<PathBuf>,
+}

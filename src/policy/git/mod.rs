@@ -1,0 +1,10 @@
+//! Git directories: which of their files are state, and which would run code.
+
+mod config;
+mod discover;
+mod layout;
+mod protect;
+mod vet;
+
+pub use config::configured_paths;
+pub use discover::{GitDirs, discover};

@@ -1,0 +1,152 @@
+//! Verdicts for paths in git directories.
+
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::layout::{Entry, Owner, Place, is, locate};
+use crate::policy::Policy;
+use crate::policy::checkout::protection_rule;
+use crate::policy::index::Subject;
+use crate::policy::sightings::exists;
+use crate::policy::verdict::{Act, Outcome, Rule, Verdict, Vetting};
+
+static CODE: LazyLock<Rule> = LazyLock::new(|| protection_rule("git hooks and attributes"));
+static CONFIG: LazyLock<Rule> = LazyLock::new(|| protection_rule("git config"));
+static POINTER: LazyLock<Rule> = LazyLock::new(|| protection_rule("git directory"));
+static TODO: LazyLock<Rule> = LazyLock::new(|| protection_rule("git rebase steps"));
+static UNKNOWN: LazyLock<Rule> = LazyLock::new(|| protection_rule("not known git state"));
+
+impl Policy {
+    /// Protection within the git directory made of the path's first `depth` names.
+    /// It is `own` if it belongs to a working directory, and then cannot be removed.
+    pub(in crate::policy) fn git_protection(
+        &self,
+        subject: &Subject,
+        depth: usize,
+        own: bool,
+        act: Act,
+    ) -> Option<Verdict<'static>> {
+        let place = locate(&subject.names[depth..]);
+        if place.entry == Entry::State && act != Act::PlaceSpecial {
+            return None;
+        }
+        let git_dir = subject.prefix(depth + place.depth);
+        let is_dot_git = depth == subject.names.len();
+        // Asked before git makes the directory, so that the answer holds for what git then puts in it.
+        let is_new = self.sightings.is_new(git_dir);
+        let is_own = self.layout.git_dirs.iter().any(|dir| dir == git_dir);
+        let removable = is_new || !is_own && (!own || place.owner == Owner::Worktree);
+        if let (true, Some(checkout)) = (is_dot_git, subject.path.parent())
+            && (act.places() || exists(subject.path))
+        {
+            self.sightings.note_checkout(checkout);
+        }
+
+        let vet = |how| Some(Outcome::Vet(how));
+        let writes_file = matches!(act, Act::CreateFile | Act::PlaceFile);
+        let on_directory = matches!(
+            act,
+            Act::PlaceDirectory
+                | Act::Metadata { directory: true }
+                | Act::Remove { directory: true }
+        );
+        let outcome = match (place.entry, act) {
+            (_, Act::Remove { .. }) if removable => None,
+            (Entry::Probe, Act::CreateFile | Act::PlaceSpecial) => Some(Outcome::Scratch),
+            (_, Act::PlaceSpecial) => Some(Outcome::Deny),
+            (Entry::Root, _)
+                if is_dot_git && !(own && is_own) && (writes_file || act == Act::Modify) =>
+            {
+                vet(Vetting::GitPointer)
+            }
+            (Entry::Root, Act::Remove { .. }) if is_own => Some(Outcome::Deny),
+            (Entry::Root | Entry::Container, _) if on_directory => None,
+            (Entry::Probe, _) if on_directory && place.owner == Owner::Submodule => None,
+            (Entry::Config, _) if writes_file => vet(Vetting::GitConfig),
+            // `git init` flips the mode of the config to learn whether the disk keeps modes.
+            (Entry::Config, Act::Metadata { .. }) if is_new => None,
+            (Entry::Commondir, _) if writes_file && place.owner == Owner::Worktree => {
+                vet(Vetting::GitPointer)
+            }
+            (Entry::Todo, _) if writes_file || act == Act::Modify => vet(Vetting::RebaseTodo),
+            (Entry::Todo, _) => None,
+            (Entry::HooksDir, _) if on_directory && (is_new || !own) => None,
+            (Entry::SampleHook, _) if is_new || !own && writes_file => None,
+            _ => Some(Outcome::Deny),
+        };
+        outcome.map(|outcome| Verdict::new(outcome, rule_for(place)))
+    }
+
+    /// Protection of git directories that are not named `.git`: git takes any directory with a `HEAD`.
+    pub(in crate::policy) fn bare_protection(
+        &self,
+        subject: &Subject,
+        base: usize,
+        act: Act,
+    ) -> Option<Verdict<'static>> {
+        let (last, _) = subject.names[base..].split_last()?;
+        if *last == b"HEAD" || subject.folded && *last == b"head" {
+            let dir = subject.path.parent()?;
+            if act == Act::PlaceDirectory || !act.places() || exists(subject.path) {
+                return None;
+            }
+            // Remembered for the probe that `git init --bare` makes next.
+            self.sightings.is_new(&subject.path.with_file_name("HEAD"));
+            return self.would_run_code(dir).then(|| Verdict::deny(&POINTER));
+        }
+        let depth = (base..subject.names.len()).find(|&depth| {
+            let name = subject.names[depth];
+            let is_last = depth + 1 == subject.names.len();
+            (is(name, "hooks")
+                || is_last
+                    && ["config", "config.worktree", "commondir"]
+                        .iter()
+                        .any(|known| is(name, known)))
+                && fs::symlink_metadata(subject.prefix(depth).join("HEAD"))
+                    .is_ok_and(|head| !head.is_dir())
+        })?;
+        let place = locate(&subject.names[depth..]);
+        let outcome = match (place.entry, act) {
+            (_, Act::Remove { .. }) | (Entry::HooksDir, Act::PlaceDirectory) => return None,
+            (Entry::SampleHook, Act::CreateFile | Act::PlaceFile) => return None,
+            (Entry::Config, Act::Metadata { .. })
+                if self.sightings.is_new(&subject.prefix(depth).join("HEAD")) =>
+            {
+                return None;
+            }
+            (Entry::Config, Act::CreateFile | Act::PlaceFile) => Outcome::Vet(Vetting::GitConfig),
+            _ => Outcome::Deny,
+        };
+        Some(Verdict::new(outcome, rule_for(place)))
+    }
+
+    /// Whether `dir`, taken as a git directory, has hooks or a configuration that would not pass vetting.
+    fn would_run_code(&self, dir: &Path) -> bool {
+        let hooks = dir.join("hooks");
+        let mut entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
+        let config = dir.join("config");
+        let harmless_config = match fs::symlink_metadata(&config) {
+            Ok(file) if file.is_file() && file.len() < 1 << 20 => fs::read(&config)
+                .is_ok_and(|text| self.vet_git_config(&config, None, &text).is_ok()),
+            Ok(other) => other.is_dir(),
+            Err(_) => true,
+        };
+        !harmless_config
+            || hooks.is_symlink()
+            || entries.any(|hook| hook.path().extension().is_none())
+            || ["commondir", "config.worktree"]
+                .iter()
+                .any(|name| exists(&dir.join(name)))
+    }
+}
+
+fn rule_for(place: Place) -> &'static Rule {
+    match place.entry {
+        Entry::HooksDir | Entry::SampleHook | Entry::Code => &CODE,
+        Entry::Config => &CONFIG,
+        Entry::Root | Entry::Container | Entry::Commondir | Entry::State | Entry::Probe => &POINTER,
+        Entry::Todo => &TODO,
+        Entry::Unknown => &UNKNOWN,
+    }
+}

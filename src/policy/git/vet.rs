@@ -1,0 +1,264 @@
+//! Vets what git writes to the files that could make it run code.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::config::{self, Setting};
+use super::discover::pointer_target;
+use super::layout::{Entry, Owner, is, locate};
+use crate::policy::Policy;
+use crate::policy::glob;
+use crate::policy::pattern::components;
+use crate::policy::verdict::{Act, Outcome};
+use crate::text::printable;
+
+/// Keys whose value is never a command, a file of commands or a place to write.
+#[rustfmt::skip]
+const HARMLESS_KEYS: &[&str] = &[
+    "advice.*", "color.*", "rerere.*", "index.*", "feature.*", "pack.*", "status.*", "log.*", "i18n.*", "gc.auto",
+    "gc.autodetach", "gc.autopacklimit", "maintenance.auto", "maintenance.strategy", "init.defaultbranch",
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.symlinks",
+    "core.ignorecase", "core.precomposeunicode", "core.autocrlf", "core.eol", "core.safecrlf", "core.quotepath",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "core.untrackedcache", "core.splitindex", "core.abbrev",
+    "core.commitgraph", "core.compression", "core.longpaths", "core.whitespace", "core.commentchar",
+    "extensions.objectformat", "extensions.refstorage", "extensions.worktreeconfig", "extensions.relativeworktrees",
+    "user.name", "user.email", "user.signingkey", "user.useconfigonly", "author.*", "committer.*",
+    "commit.gpgsign", "commit.verbose", "commit.cleanup", "tag.gpgsign", "tag.sort",
+    "branch.autosetupmerge", "branch.autosetuprebase", "branch.sort", "branch.*.merge", "branch.*.rebase",
+    "branch.*.description", "branch.*.vscode-merge-base", "branch.*.gh-merge-base",
+    "remote.*.fetch", "remote.*.push", "remote.*.tagopt", "remote.*.prune", "remote.*.mirror", "remote.*.promisor",
+    "remote.*.partialclonefilter", "remote.*.gh-resolved", "submodule.active", "submodule.recurse",
+    "submodule.*.active", "submodule.*.branch", "submodule.*.ignore", "submodule.*.shallow",
+    "pull.rebase", "pull.ff", "push.default", "push.autosetupremote", "push.followtags", "fetch.prune",
+    "fetch.prunetags", "merge.ff", "merge.conflictstyle", "rebase.autostash", "rebase.autosquash",
+    "rebase.updaterefs", "diff.algorithm", "diff.renames", "diff.colormoved", "lfs.repositoryformatversion",
+];
+
+/// Keys whose value is a remote's name or address.
+const REMOTE_KEYS: &[&str] = &[
+    "remote.*.url",
+    "remote.*.pushurl",
+    "remote.pushdefault",
+    "branch.*.remote",
+    "branch.*.pushremote",
+    "submodule.*.url",
+];
+
+impl Policy {
+    /// Accepts a configuration in which only harmless settings differ from the old one.
+    pub(in crate::policy) fn vet_git_config(
+        &self,
+        path: &Path,
+        old: Option<&[u8]>,
+        new: &[u8],
+    ) -> Result<(), String> {
+        let old = old.unwrap_or_default();
+        if let Some(line) = added_lines(old, new).find(|line| is_ambiguous(line)) {
+            return Err(format!(
+                "git may read this line otherwise than it looks: {}",
+                printable(OsStr::from_bytes(line))
+            ));
+        }
+        let new = config::parse(new).ok_or("it is not a valid git config")?;
+        let old = config::parse(old).ok_or("the config that it replaces is not valid")?;
+        let git_dir = path.parent().unwrap_or(path);
+        let weighty = |settings: &'_ [Setting]| -> Vec<usize> {
+            (0..settings.len())
+                .filter(|&at| !self.is_harmless(&settings[at], git_dir))
+                .collect()
+        };
+        let before: Vec<&Setting> = weighty(&old).into_iter().map(|at| &old[at]).collect();
+        let after: Vec<&Setting> = weighty(&new).into_iter().map(|at| &new[at]).collect();
+        if before == after {
+            return Ok(());
+        }
+        let changed = (after.iter().find(|setting| !before.contains(setting)))
+            .or_else(|| before.iter().find(|setting| !after.contains(setting)));
+        Err(match changed {
+            Some(setting) => format!("{} could make git run a command", printable(&setting.key)),
+            None => "it reorders settings that could make git run a command".into(),
+        })
+    }
+
+    fn is_harmless(&self, setting: &Setting, git_dir: &Path) -> bool {
+        let value = setting.value.as_slice();
+        let has_subsection = setting.subsection.is_some();
+        let listed = |key: &&str| match key.strip_suffix('*') {
+            Some(section) => !has_subsection && setting.key.starts_with(section),
+            None => *key == setting.key,
+        };
+        match setting.key.as_str() {
+            "core.worktree" => is_submodule_checkout(
+                git_dir,
+                Path::new(OsStr::from_bytes(value)),
+                self.working_dirs(),
+            ),
+            "submodule.*.update" => !value.starts_with(b"!"),
+            key if REMOTE_KEYS.contains(&key) => self.is_harmless_remote(key, value, git_dir),
+            key => key.starts_with("color.") || HARMLESS_KEYS.iter().any(listed),
+        }
+    }
+
+    /// Git runs a helper for `NAME::address`, and the hooks of a repo on this machine.
+    fn is_harmless_remote(&self, key: &str, address: &[u8], git_dir: &Path) -> bool {
+        if address.starts_with(b"-")
+            || glob::matches(
+                b"*::*",
+                address
+                    .split(|&byte| byte == b'[')
+                    .next()
+                    .unwrap_or_default(),
+            )
+        {
+            return false;
+        }
+        let local = match address.strip_prefix(b"file://") {
+            Some(path) => path,
+            None if address
+                .split(|&byte| byte == b'/')
+                .next()
+                .is_some_and(|start| start.contains(&b':')) =>
+            {
+                return true;
+            }
+            None if !key.ends_with("url") && !address.contains(&b'/') => return true,
+            None => address,
+        };
+        let local = Path::new(OsStr::from_bytes(local));
+        let checkout = if git_dir.ends_with(".git") {
+            git_dir.parent().unwrap_or(git_dir)
+        } else {
+            git_dir
+        };
+        let remote = local
+            .strip_prefix("~")
+            .map_or_else(|_| checkout.join(local), |rest| self.home().join(rest));
+        let remote = fs::canonicalize(&remote).unwrap_or(remote);
+        // In a working directory, no directory becomes a git directory without vetting.
+        self.index
+            .with(&remote, |subject, _| self.in_working_dir(subject))
+            || [".git/hooks/update", "hooks/update"]
+                .iter()
+                .any(|hook| self.judge(&remote.join(hook), Act::Modify).outcome == Outcome::Deny)
+    }
+
+    /// Accepts a `.git` or `commondir` file that leads to a git directory under these same rules.
+    pub(in crate::policy) fn vet_git_pointer(&self, path: &Path, new: &[u8]) -> Result<(), String> {
+        let dir = path.parent().unwrap_or(path);
+        let accepted = if path
+            .file_name()
+            .is_some_and(|name| is(name.as_bytes(), "commondir"))
+        {
+            pointer_target(new, b"") == Some(Path::new("../.."))
+        } else {
+            // An empty one stops git's search; uv puts one in its cache for that.
+            let target =
+                pointer_target(new, b"gitdir: ").and_then(|target| join_plainly(dir, target));
+            new.is_empty() || target.is_some_and(|target| self.is_inner_git_dir(&target, dir))
+        };
+        accepted.then_some(()).ok_or_else(|| {
+            "it does not point at a worktree or submodule of an enclosing repo".into()
+        })
+    }
+
+    /// Whether `target` is a worktree's or submodule's place in the git directory of a working
+    /// directory or of an ancestor of `checkout`. No symlink can be put on the way to either.
+    fn is_inner_git_dir(&self, target: &Path, checkout: &Path) -> bool {
+        let enclosing = checkout.ancestors().skip(1).map(|dir| dir.join(".git"));
+        let outermost = (self.layout.git_dirs.iter().cloned().chain(enclosing))
+            .filter(|git_dir| target.starts_with(git_dir))
+            .min_by_key(|git_dir| git_dir.as_os_str().len());
+        outermost.is_some_and(|git_dir| {
+            let below = &target.as_os_str().as_bytes()[git_dir.as_os_str().len()..];
+            let place = locate(
+                &components(below)
+                    .chain([&b"config"[..]])
+                    .collect::<Vec<_>>(),
+            );
+            place.entry == Entry::Config
+                && place.owner != Owner::Repo
+                && self.judge(&target.join("config"), Act::Modify).outcome == Outcome::Deny
+        })
+    }
+
+    /// Accepts a rebase's list of steps unless it gains a shell command, which would run outside
+    /// the guard when someone continues the rebase there.
+    pub(in crate::policy) fn vet_rebase_todo(
+        &self,
+        old: Option<&[u8]>,
+        new: &[u8],
+    ) -> Result<(), String> {
+        let runs = |line: &[u8]| {
+            matches!(
+                line.trim_ascii_start()
+                    .split(u8::is_ascii_whitespace)
+                    .next(),
+                Some(b"exec" | b"x")
+            )
+        };
+        match added_lines(old.unwrap_or_default(), new).find(|line| runs(line)) {
+            Some(_) => Err(
+                "an exec step would run outside the guard if the rebase were continued there"
+                    .into(),
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+fn added_lines<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let lines = |text: &'a [u8]| text.split(|&byte| byte == b'\n');
+    let known: rustc_hash::FxHashSet<&[u8]> = lines(old).collect();
+    lines(new).filter(move |line| !known.contains(line))
+}
+
+/// Whether parsers could disagree on where the settings of `line` end. Git never writes such a line.
+fn is_ambiguous(line: &[u8]) -> bool {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let continues = line.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    continues
+        || line
+            .iter()
+            .any(|&byte| byte.is_ascii_control() && byte != b'\t')
+}
+
+/// Whether `worktree`, as `core.worktree` of the submodule whose git directory is `git_dir`, lies
+/// within a working directory. Anywhere else, a checkout would write outside the guard.
+fn is_submodule_checkout(git_dir: &Path, worktree: &Path, working_dirs: &[PathBuf]) -> bool {
+    let in_modules = git_dir
+        .components()
+        .any(|name| name.as_os_str() == "modules");
+    let inside = |target: &Path, dir: &PathBuf| {
+        let below = target
+            .strip_prefix(dir)
+            .ok()
+            .filter(|below| *below != Path::new(""));
+        below.is_some_and(|below| !below.iter().any(|name| is(name.as_bytes(), ".git")))
+    };
+    in_modules
+        && join_plainly(git_dir, worktree).is_some_and(|target| {
+            fs::canonicalize(&target).map_or(true, |real| real == target)
+                && working_dirs.iter().any(|dir| inside(&target, dir))
+        })
+}
+
+/// `dir` joined with `path`, unless a `..` follows a name, which a symlink would give another meaning.
+fn join_plainly(dir: &Path, path: &Path) -> Option<PathBuf> {
+    let mut joined = dir.to_owned();
+    let mut descended = false;
+    for component in path.components() {
+        match component {
+            Component::ParentDir if descended => return None,
+            Component::ParentDir => drop(joined.pop()),
+            Component::CurDir => {}
+            _ => {
+                joined.push(component);
+                descended = true;
+            }
+        }
+    }
+    let is_plain = !path.as_os_str().as_bytes().iter().any(u8::is_ascii_control);
+    is_plain.then_some(joined)
+}

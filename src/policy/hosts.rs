@@ -1,0 +1,187 @@
+//! Which hosts a session may connect to.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Policy;
+use super::verdict::{Outcome, Rule, RuleKind, Verdict};
+
+static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule {
+    kind: RuleKind::WriteSet,
+    text: "the network is open".into(),
+});
+static UNLISTED: LazyLock<Rule> = LazyLock::new(|| Rule {
+    kind: RuleKind::OutsideWriteSet,
+    text: "not a listed host".into(),
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Net {
+    Open,
+    Closed(Vec<HostRule>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostRule {
+    /// A name in lower case, `*.domain`, or an address without brackets.
+    host: String,
+    /// Any port, if none.
+    port: Option<u16>,
+    /// The host, if it is a literal address.
+    address: Option<IpAddr>,
+    pub rule: Rule,
+}
+
+impl HostRule {
+    /// Reads `HOST[:PORT]`. An IPv6 address needs brackets before a port.
+    pub fn parse(text: &str, rule_text: String) -> Result<HostRule> {
+        ensure!(
+            !text.contains('/'),
+            "give a host such as example.com or example.com:443, not a URL or a range"
+        );
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+                let port = port.parse().ok().filter(|&port| port != 0);
+                (
+                    host,
+                    Some(port.context("the port must be a number from 1 to 65535")?),
+                )
+            }
+            _ => (text, None),
+        };
+        let (host, address) = normalize(host);
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let is_name = host
+            .strip_prefix("*.")
+            .unwrap_or(&host)
+            .split('.')
+            .all(is_label);
+        ensure!(
+            address.is_some() || is_name,
+            "expected open, off, a host name, *.domain or an address"
+        );
+        Ok(HostRule {
+            host,
+            port,
+            address,
+            rule: Rule {
+                kind: RuleKind::WriteSet,
+                text: rule_text,
+            },
+        })
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    fn covers_host(&self, host: &str) -> bool {
+        match self.host.strip_prefix('*') {
+            Some(domain) => {
+                host.ends_with(domain)
+                    && host.len() > domain.len()
+                    && host.parse::<IpAddr>().is_err()
+            }
+            None => self.host == host,
+        }
+    }
+
+    /// What both rules allow.
+    fn intersect(&self, other: &HostRule) -> Option<HostRule> {
+        let narrower = match (other.covers_host(&self.host), self.covers_host(&other.host)) {
+            (true, _) => self,
+            (_, true) => other,
+            _ => return None,
+        };
+        let port = match (self.port, other.port) {
+            (Some(ours), Some(theirs)) if ours != theirs => return None,
+            (ours, theirs) => ours.or(theirs),
+        };
+        Some(HostRule {
+            port,
+            rule: self.rule.clone(),
+            ..narrower.clone()
+        })
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match (self.port, self.address) {
+            (None, _) => write!(formatter, "{}", self.host),
+            (Some(port), Some(IpAddr::V6(_))) => write!(formatter, "[{}]:{port}", self.host),
+            (Some(port), _) => write!(formatter, "{}:{port}", self.host),
+        }
+    }
+}
+
+impl Net {
+    /// What both allow.
+    pub(super) fn intersect(&self, limit: &Net) -> Net {
+        match (self, limit) {
+            (Net::Open, other) | (other, Net::Open) => other.clone(),
+            (Net::Closed(ours), Net::Closed(theirs)) => Net::Closed(
+                ours.iter()
+                    .flat_map(|rule| theirs.iter().filter_map(|other| rule.intersect(other)))
+                    .collect(),
+            ),
+        }
+    }
+
+    /// Whether `limit` allows all that this does.
+    pub(super) fn is_within(&self, limit: &Net) -> bool {
+        match (self, limit) {
+            (_, Net::Open) => true,
+            (Net::Open, _) => false,
+            (Net::Closed(ours), Net::Closed(theirs)) => ours.iter().all(|rule| {
+                theirs
+                    .iter()
+                    .any(|other| rule.intersect(other).as_ref() == Some(rule))
+            }),
+        }
+    }
+}
+
+impl Policy {
+    /// The verdict for a connection to `host`, which is a name or a literal address.
+    pub fn judge_host(&self, host: &str, port: u16) -> Verdict<'_> {
+        let Net::Closed(rules) = self.net() else {
+            return Verdict::new(Outcome::Allow, &OPEN);
+        };
+        let (host, _) = normalize(host);
+        match rules
+            .iter()
+            .find(|rule| rule.covers_host(&host) && rule.port.is_none_or(|listed| listed == port))
+        {
+            Some(listed) => Verdict::new(Outcome::Allow, &listed.rule),
+            None => Verdict::deny(&UNLISTED),
+        }
+    }
+}
+
+/// One spelling for each host, and its address if it is one.
+fn normalize(host: &str) -> (String, Option<IpAddr>) {
+    let bare = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(host);
+    match bare.parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(address) => (address.to_string(), Some(address)),
+        Err(_) => (
+            host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
+            None,
+        ),
+    }
+}

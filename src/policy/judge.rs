@@ -1,0 +1,258 @@
+//! The order of precedence: from the clauses that bear on a path to one verdict.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::Policy;
+use super::clause::Effect;
+use super::index::{Hits, Subject};
+use super::scratch;
+use super::verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
+
+/// How the text of every rule of kind `OutsideWriteSet` starts.
+pub const OUTSIDE_WRITE_SET: &str = "outside the write set";
+
+static OUTSIDE: LazyLock<Rule> = LazyLock::new(|| Rule {
+    kind: RuleKind::OutsideWriteSet,
+    text: OUTSIDE_WRITE_SET.into(),
+});
+static BESIDE: LazyLock<Rule> = LazyLock::new(|| Rule {
+    kind: RuleKind::WriteSet,
+    text: "scratch file beside a writable file".into(),
+});
+
+impl<'policy> Verdict<'policy> {
+    pub(super) fn new(outcome: Outcome, rule: &'policy Rule) -> Self {
+        Verdict { outcome, rule }
+    }
+
+    pub(super) fn deny(rule: &'policy Rule) -> Self {
+        Verdict::new(Outcome::Deny, rule)
+    }
+}
+
+impl Act {
+    /// Whether the act gives a name to something.
+    pub(super) fn places(self) -> bool {
+        matches!(
+            self,
+            Act::CreateFile | Act::PlaceFile | Act::PlaceDirectory | Act::PlaceSpecial
+        )
+    }
+}
+
+impl Policy {
+    /// The verdict for `act` on `path`, which is absolute and free of symlinks.
+    pub fn judge(&self, path: &Path, act: Act) -> Verdict<'_> {
+        self.index.with(path, |subject, hits| {
+            let verdict = self.decide(subject, hits, act);
+            match (
+                verdict.outcome,
+                hits.covering(Effect::Ask),
+                hits.covering(Effect::Scratch),
+            ) {
+                (Outcome::Allow, Some(rule), _) => Verdict::new(Outcome::Ask, rule),
+                (Outcome::Deny, _, Some(rule)) if act.places() && hits.exact(Effect::Scratch) => {
+                    match verdict.rule.kind {
+                        RuleKind::OwnFiles | RuleKind::Hide | RuleKind::Deny => verdict,
+                        _ if act == Act::PlaceSpecial => verdict,
+                        _ => Verdict::new(Outcome::Scratch, rule),
+                    }
+                }
+                _ => verdict,
+            }
+        })
+    }
+
+    /// The rule that keeps `path` from being read.
+    pub fn hiding(&self, path: &Path) -> Option<&Rule> {
+        self.index.with(path, |_, hits| {
+            hits.covering(Effect::Private).or_else(|| hidden(hits))
+        })
+    }
+
+    /// The rule that makes a change to `path` wait for a person, even once it has passed vetting.
+    pub fn asks(&self, path: &Path) -> Option<&Rule> {
+        self.index.with(path, |_, hits| hits.covering(Effect::Ask))
+    }
+
+    /// Whether a refusal at `path` is left out of the summary.
+    pub fn expects(&self, path: &Path) -> bool {
+        self.index
+            .with(path, |_, hits| hits.covered(Effect::Expect))
+    }
+
+    /// Whether what a change to `path` replaces is saved for `undo`.
+    pub fn journals(&self, path: &Path) -> bool {
+        self.index.with(path, |subject, hits| {
+            let tracked = hits.covered(Effect::GitDir) || self.in_working_dir(subject);
+            tracked && !hits.covered(Effect::NoUndo)
+        })
+    }
+
+    pub(super) fn in_working_dir(&self, subject: &Subject) -> bool {
+        self.working_dirs()
+            .iter()
+            .any(|dir| subject.depth_of(dir).is_some())
+    }
+
+    fn decide<'a>(&'a self, subject: &Subject, hits: &Hits<'a>, act: Act) -> Verdict<'a> {
+        if let Some(rule) = restriction(hits).or_else(|| replaced_ancestor(hits, act)) {
+            return Verdict::deny(rule);
+        }
+        let condition = self.protection(subject, hits, act);
+        if let Some(
+            refusal @ Verdict {
+                outcome: Outcome::Deny,
+                ..
+            },
+        ) = condition
+        {
+            return refusal;
+        }
+        match self.grant(subject, hits, act) {
+            Ok(rule) => condition.unwrap_or(Verdict::new(Outcome::Allow, rule)),
+            Err(_) if condition.is_none() && self.is_scratch(subject, act) => {
+                Verdict::new(Outcome::Scratch, &BESIDE)
+            }
+            Err(rule) => Verdict::deny(rule),
+        }
+    }
+
+    /// What built-in protection refuses, or the condition that it sets.
+    fn protection<'a>(
+        &'a self,
+        subject: &Subject,
+        hits: &Hits<'a>,
+        act: Act,
+    ) -> Option<Verdict<'a>> {
+        if hits.covered(Effect::Unprotect) {
+            return None;
+        }
+        if let Some(rule) = hits.covering(Effect::Protect) {
+            return Some(Verdict::deny(rule));
+        }
+        if let Some(rule) = hits.covering(Effect::ProtectUnlessNamed) {
+            let grants = || Effect::GRANTS.into_iter();
+            if grants().any(|grant| hits.covered(grant)) && !grants().any(|grant| hits.exact(grant))
+            {
+                return Some(Verdict::deny(rule));
+            }
+        }
+        if let Some(rule) = hits.covering(Effect::VetClaudeState) {
+            return Some(match act {
+                Act::CreateFile | Act::PlaceFile => {
+                    Verdict::new(Outcome::Vet(Vetting::ClaudeState), rule)
+                }
+                _ => Verdict::deny(rule),
+            });
+        }
+        if let Some(depth) = hits.depth(Effect::Seal)
+            && !self.sightings.is_new(subject.prefix(depth))
+        {
+            return hits.covering(Effect::Seal).map(Verdict::deny);
+        }
+        self.checkout_protection(subject, hits, act)
+    }
+
+    /// The rule that puts the path in the write set, or the one that leaves it out.
+    pub(super) fn grant<'a>(
+        &'a self,
+        subject: &Subject,
+        hits: &Hits<'a>,
+        act: Act,
+    ) -> Result<&'a Rule, &'a Rule> {
+        let in_repo = subject.depth_of(self.repo()).is_some();
+        let in_git_dir = hits.covered(Effect::GitDir);
+        // A missing parent of a grant may be made.
+        let find = |effect| match hits.covering(effect) {
+            None if act == Act::PlaceDirectory => hits.reaching(effect),
+            found => found,
+        };
+        let live = find(Effect::Live);
+        if let (None, Some(revoked)) = (live, hits.covering(Effect::Revoked)) {
+            return Err(revoked);
+        }
+        if let Some(excluded) = hits.covering(Effect::Excluded) {
+            return Err(excluded);
+        }
+        if let (Some(narrowed), None) = (hits.covering(Effect::Narrowed), find(Effect::Within)) {
+            return Err(narrowed);
+        }
+        let rule = if in_repo && in_git_dir {
+            find(Effect::GitGrant)
+        } else {
+            let lasting = if in_repo {
+                Effect::Scope
+            } else {
+                Effect::Grant
+            };
+            live.or_else(|| find(lasting))
+                .or_else(|| find(Effect::State))
+        };
+        rule.ok_or(&*OUTSIDE)
+    }
+
+    /// Whether the path has a temp-shaped name and lies beside a writable file.
+    fn is_scratch(&self, subject: &Subject, act: Act) -> bool {
+        let (Some(dir), Some(name)) = (subject.path.parent(), subject.path.file_name()) else {
+            return false;
+        };
+        if !act.places() || act == Act::PlaceSpecial {
+            return false;
+        }
+        let granted_by_name = |sibling: &Path| {
+            self.index.with(sibling, |subject, hits| {
+                (Effect::GRANTS.into_iter().chain([Effect::Within])).any(|grant| hits.exact(grant))
+                    && restriction(hits).is_none()
+                    && self.grant(subject, hits, Act::PlaceFile).is_ok()
+            })
+        };
+        scratch::is_temp_shaped(name) && self.index.with(dir, |_, hits| hits.exact(Effect::Beside))
+            || scratch::stems(name)
+                .any(|stem| granted_by_name(&dir.join(stem)) && !dir.join(stem).is_dir())
+    }
+}
+
+/// The highest of the rules that outrank built-in protection.
+pub(super) fn restriction<'a>(hits: &Hits<'a>) -> Option<&'a Rule> {
+    (hits.covering(Effect::Private))
+        .or_else(|| hits.covering(Effect::Own))
+        .or_else(|| hidden(hits))
+        .or_else(|| hits.covering(Effect::ReadOnly))
+        .or_else(|| hits.covering(Effect::Deny))
+}
+
+fn hidden<'a>(hits: &Hits<'a>) -> Option<&'a Rule> {
+    let lifted = hits.covered(Effect::Uncover) || hits.covered(Effect::Unprotect);
+    hits.covering(Effect::Hide)
+        .or_else(|| hits.covering(Effect::BuiltinHide).filter(|_| !lifted))
+}
+
+/// The rule that a symlink put here, or taken from here, would get round.
+///
+/// Directories need no such care: when one moves, each entry beneath it is judged at both ends.
+fn replaced_ancestor<'a>(hits: &Hits<'a>, act: Act) -> Option<&'a Rule> {
+    use Effect::*;
+    let unlinks = hits.exact(Link) && (act.places() || matches!(act, Act::Remove { .. }));
+    if act != Act::PlaceSpecial && !unlinks {
+        return None;
+    }
+    let first = |effects: &[Effect]| effects.iter().find_map(|&effect| hits.beneath(effect));
+    let built_in = || {
+        first(&[
+            BuiltinHide,
+            Protect,
+            ProtectUnlessNamed,
+            VetClaudeState,
+            GitDir,
+        ])
+        .or_else(|| first(&[Anchor]).filter(|_| act == Act::PlaceSpecial))
+        .or_else(|| {
+            hits.covering(Anchor)
+                .filter(|_| act == Act::PlaceSpecial && hits.exact(Anchor))
+        })
+        .filter(|_| !hits.covered(Unprotect))
+    };
+    first(&[Private, Own, Hide, ReadOnly, Deny, Ask]).or_else(built_in)
+}
