@@ -1,1 +1,61 @@
-//! Calls on the real disk.
+//! Calls on the real disk. Each one that changes it takes a [`Permit`].
+
+mod install;
+mod perform;
+mod real;
+mod scratch;
+mod view;
+mod writer;
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::Path;
+
+use nix::Result;
+use nix::fcntl::OFlag;
+
+use crate::gate::Permit;
+use crate::sys::fs::{self, Kind, Stat};
+
+pub use real::Real;
+pub use view::View;
+pub use writer::{Writer, set_on_open};
+
+/// A tree of files, named by absolute paths without symlinks.
+pub trait Disk: Send + Sync {
+    /// Where the entry's contents and attributes really are, for reading.
+    ///
+    /// For a directory, this is also the place where changes from outside would happen.
+    fn locate<'p>(&self, path: &'p Path) -> Result<Cow<'p, Path>>;
+
+    /// A regular file must have the identity of the file that [`Disk::open`] gives.
+    fn stat(&self, path: &Path) -> Result<Stat> {
+        fs::stat(&self.locate(path)?)
+    }
+
+    /// Visits entries, `.` and `..` among them, from position `from` until `visit` says no.
+    fn list(&self, directory: &Path, from: u64, visit: &mut dyn FnMut(Entry) -> bool)
+    -> Result<()>;
+
+    /// Does the permit's operation, whatever its route. `Open` and `Create` give the file.
+    fn apply(&self, permit: &Permit) -> Result<Option<File>>;
+
+    /// Opens for reading. It never blocks, even if a FIFO has taken the file's place.
+    fn open(&self, path: &Path) -> Result<File> {
+        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        fs::open(&self.locate(path)?, flags, 0).map(File::from)
+    }
+}
+
+/// One name in a listing.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub name: &'a OsStr,
+    /// The inode number, or 0 where it is not known without `stat`.
+    pub inode: u64,
+    pub kind: Option<Kind>,
+    /// Where a later listing resumes after this entry: from 1 to `i64::MAX`.
+    pub next: u64,
+    pub stat: &'a dyn Fn() -> Result<Stat>,
+}

@@ -1,0 +1,131 @@
+//! The machine's own tree, less what the mirror must never serve.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+
+use super::perform::perform;
+use super::{Disk, Entry};
+use crate::gate::Permit;
+use crate::sys::fs::{self, Stat, Volume};
+
+/// Kernel file systems would answer as to the supervisor, and the mirror's own mount would
+/// deadlock it. Each shows as an empty directory.
+pub struct Real {
+    own_mount: Option<(PathBuf, Stat)>,
+    is_kernel_device: RwLock<FxHashMap<u64, bool>>,
+}
+
+impl Real {
+    /// Call this before anything is mounted at `own_mount`.
+    pub fn new(own_mount: Option<&Path>) -> Self {
+        // devtmpfs has tmpfs's magic number, so only its place gives it away.
+        let device = |path: &str| {
+            fs::stat(Path::new(path))
+                .ok()
+                .map(|stat| stat.identity.device)
+        };
+        let devices = device("/dev").filter(|devices| Some(*devices) != device("/"));
+        Self {
+            own_mount: own_mount.and_then(|path| Some((path.to_owned(), fs::stat(path).ok()?))),
+            is_kernel_device: RwLock::new(
+                devices.map(|device| (device, true)).into_iter().collect(),
+            ),
+        }
+    }
+
+    fn own_mount_at(&self, path: &Path) -> Option<Stat> {
+        let (own, stat) = self.own_mount.as_ref()?;
+        (own == path).then_some(*stat)
+    }
+
+    fn belongs_to_kernel(&self, stat: &Stat, path: &Path) -> bool {
+        let device = stat.identity.device;
+        if let Some(known) = self.is_kernel_device.read().get(&device) {
+            return *known;
+        }
+        let Ok(volume) = fs::pin(path).and_then(fs::volume) else {
+            return true;
+        };
+        self.is_kernel_device
+            .write()
+            .insert(device, volume == Volume::Kernel);
+        volume == Volume::Kernel
+    }
+
+    /// Of a kernel file system only the top directory exists, and what is mounted on it.
+    fn served(&self, stat: Stat, path: &Path) -> Result<Stat> {
+        let is_top = || {
+            let parent = path
+                .parent()
+                .and_then(|parent| fs::stat(parent).ok().zip(Some(parent)));
+            parent.is_some_and(|(stat, parent)| !self.belongs_to_kernel(&stat, parent))
+        };
+        if self.belongs_to_kernel(&stat, path) && !(stat.is_dir() && is_top()) {
+            return Err(Errno::ENOENT);
+        }
+        Ok(stat)
+    }
+}
+
+impl Disk for Real {
+    fn locate<'p>(&self, path: &'p Path) -> Result<Cow<'p, Path>> {
+        match &self.own_mount {
+            Some((own, _)) if path.starts_with(own) => Err(Errno::ENOENT),
+            _ => Ok(Cow::Borrowed(path)),
+        }
+    }
+
+    fn stat(&self, path: &Path) -> Result<Stat> {
+        match self.own_mount_at(path) {
+            Some(stat) => Ok(stat),
+            None => self.served(fs::stat(&self.locate(path)?)?, path),
+        }
+    }
+
+    fn list(&self, path: &Path, from: u64, visit: &mut dyn FnMut(Entry) -> bool) -> Result<()> {
+        if self.own_mount_at(path).is_some() {
+            return Ok(());
+        }
+        let directory = fs::open(&self.locate(path)?, OFlag::O_DIRECTORY, 0)?;
+        let own = fs::fstat(&directory)?;
+        if self.belongs_to_kernel(&own, path) {
+            return Ok(());
+        }
+        let own_mount = self
+            .own_mount
+            .as_ref()
+            .filter(|(mount, _)| mount.parent() == Some(path));
+        fs::read_dir_from(&directory, from, &mut |found| {
+            let stat = || match own_mount {
+                Some((mount, stat)) if mount.file_name() == Some(found.name) => Ok(*stat),
+                _ => match fs::stat_at(&directory, found.name)? {
+                    stat if stat.identity.device == own.identity.device => Ok(stat),
+                    stat => self.served(stat, &path.join(found.name)),
+                },
+            };
+            visit(Entry {
+                name: found.name,
+                inode: found.inode,
+                kind: found.kind,
+                next: found.next,
+                stat: &stat,
+            })
+        })
+    }
+
+    fn apply(&self, permit: &Permit) -> Result<Option<File>> {
+        let to = permit
+            .operation()
+            .to()
+            .map(|to| self.locate(to))
+            .transpose()?;
+        perform(permit, &self.locate(permit.path())?, to.as_deref())
+    }
+}

@@ -1,0 +1,60 @@
+//! Verdicts on connections through the proxy.
+
+use super::Gate;
+use crate::audit::{Event, Op};
+use crate::policy::Outcome;
+use crate::text::shell_word;
+
+impl Gate {
+    /// Judges and logs a connection.
+    pub fn connect(&self, host: &str, port: u16, thread: Option<u32>) -> bool {
+        let policy = self.policy();
+        let verdict = policy.judge_host(host, port);
+        let address = address(host, port);
+        let missing = (verdict.outcome != Outcome::Allow).then_some(&*address);
+        self.record_connection(&address, thread, &verdict.rule.text, missing) && missing.is_none()
+    }
+
+    /// Logs a refusal of the proxy's own, which listing `missing` with `--net` would lift.
+    pub fn refuse_connect(
+        &self,
+        host: &str,
+        port: u16,
+        thread: Option<u32>,
+        why: &str,
+        missing: &str,
+    ) {
+        self.record_connection(&address(host, port), thread, why, Some(missing));
+    }
+
+    fn record_connection(
+        &self,
+        address: &str,
+        thread: Option<u32>,
+        rule: &str,
+        missing: Option<&str>,
+    ) -> bool {
+        let remedy = missing.map(|missing| format!("to allow: --net {}", shell_word(missing)));
+        self.record(&Event {
+            op: Op::Connect,
+            path: None,
+            to: None,
+            host: Some(address),
+            allowed: missing.is_none(),
+            rule,
+            caller: &self.callers.identify(thread.unwrap_or(0)),
+            scratch: false,
+            expected: false,
+            remedy: remedy.as_deref(),
+            obstacle: None,
+        })
+    }
+}
+
+fn address(host: &str, port: u16) -> String {
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
+}

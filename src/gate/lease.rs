@@ -1,0 +1,186 @@
+//! The standing verdict of a descriptor that is open for writing.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use parking_lot::Mutex;
+
+use super::judge::{Denial, SCRATCH_RULE, lent_power};
+use super::tickets::Tickets;
+use super::{Answer, Attempt, Attribute, Gate, Operation, Permit, Requester, Route};
+use crate::audit::{Caller, Op};
+use crate::journal::Effect;
+use crate::policy::{Act, Outcome};
+use crate::sys::fs::Stat;
+
+/// A descriptor is judged once, at open. That holds until the policy changes or the file moves.
+///
+/// Dropping it tells the journal that the writing is over.
+pub struct Lease(Mutex<(Terms, Tickets)>);
+
+pub(super) struct Terms {
+    path: PathBuf,
+    other_names: Vec<PathBuf>,
+    rule: String,
+    caller: Arc<Caller>,
+    scratch: bool,
+    held: bool,
+    revoked: bool,
+    policy_revision: u64,
+    journal_epoch: u64,
+}
+
+impl Lease {
+    /// Whether it writes a scratch file that stands in for a vetted one.
+    pub fn is_held(&self) -> bool {
+        self.0.lock().0.held
+    }
+
+    /// Like `is_held`, but true once only.
+    pub fn take_held(&self) -> bool {
+        std::mem::take(&mut self.0.lock().0.held)
+    }
+
+    /// Whoever opened the descriptor, with the consent that they had then.
+    pub fn holder(&self) -> Requester {
+        let caller = Some(self.0.lock().0.caller.clone());
+        Requester {
+            caller,
+            answer: Some(Answer::Once),
+            ..Requester::default()
+        }
+    }
+}
+
+impl Permit<'_> {
+    /// Keeps the verdict of an `Open` or `Create` for the descriptor that it gave.
+    pub fn into_lease(self) -> Option<Lease> {
+        Some(Lease(Mutex::new((self.terms?, self.tickets))))
+    }
+}
+
+impl Gate {
+    pub(super) fn terms(
+        &self,
+        permit: &Permit,
+        rule: &str,
+        other_names: &[PathBuf],
+        caller: Arc<Caller>,
+    ) -> Terms {
+        Terms {
+            path: permit.path.to_owned(),
+            other_names: other_names.to_owned(),
+            rule: rule.to_owned(),
+            caller,
+            scratch: matches!(permit.route, Route::Scratch | Route::Held),
+            held: permit.route == Route::Held,
+            revoked: false,
+            policy_revision: self.revision.load(Ordering::Acquire),
+            journal_epoch: self.journal_epoch(),
+        }
+    }
+
+    /// A lease on a file that has no name anywhere, so that writing it changes no path.
+    pub fn lease_nameless(&self, thread: u32, near: &Path) -> Lease {
+        let mut permit = Permit::new(near, WRITE);
+        permit.route = Route::Scratch;
+        let terms = self.terms(&permit, SCRATCH_RULE, &[], self.callers.identify(thread));
+        Lease(Mutex::new((terms, Tickets::default())))
+    }
+
+    /// A permit for one write. `moved_to` is the file's path, if that may have changed.
+    pub fn admit_write(&self, lease: &Lease, moved_to: Option<&Path>) -> Result<Permit<'_>, Errno> {
+        let mut permit = Permit::new(Path::new(""), WRITE);
+        permit.running = Some(self.running.read());
+        let (terms, tickets) = &mut *lease.0.lock();
+        if !terms.scratch {
+            self.review(terms, tickets, moved_to)?;
+        }
+        Ok(permit)
+    }
+
+    /// A permit to set an attribute of the leased file.
+    pub fn admit_attribute<'a>(
+        &'a self,
+        lease: &Lease,
+        moved_to: Option<&Path>,
+        thread: u32,
+        (attribute, subject): (Attribute<'a>, &Stat),
+    ) -> Result<Permit<'a>, Errno> {
+        let mut permit = self.admit_write(lease, moved_to)?;
+        permit.operation = Operation::Set(attribute);
+        let (terms, _) = &*lease.0.lock();
+        let caller = self.callers.identify(thread);
+        let path = moved_to.unwrap_or(&terms.path);
+        let attempt = Attempt {
+            op: permit.operation.op(),
+            path,
+            to: None,
+            caller: &caller,
+        };
+        if let Some(reason) = lent_power(permit.operation, Some(subject)) {
+            return Err(self.refuse(attempt, &Denial::because(path, reason)));
+        }
+        self.allow(attempt, &terms.rule, terms.scratch)?;
+        Ok(permit)
+    }
+
+    fn review(
+        &self,
+        terms: &mut Terms,
+        tickets: &mut Tickets,
+        moved_to: Option<&Path>,
+    ) -> Result<(), Errno> {
+        let moved_to = moved_to.filter(|path| *path != terms.path);
+        if let Some(path) = moved_to {
+            terms.path = path.to_owned();
+        }
+        let attempt = Attempt {
+            op: Op::Open,
+            path: &terms.path,
+            to: None,
+            caller: &terms.caller,
+        };
+        let names = || {
+            std::iter::once(&terms.path)
+                .chain(&terms.other_names)
+                .map(PathBuf::as_path)
+        };
+
+        let revision = self.revision.load(Ordering::Acquire);
+        if moved_to.is_some() || revision != terms.policy_revision {
+            let policy = self.policy();
+            let denial = names().find_map(|path| {
+                let verdict = policy.judge(path, Act::Modify);
+                (!matches!(verdict.outcome, Outcome::Allow | Outcome::Ask))
+                    .then(|| Denial::by_rule(path, verdict.rule))
+            });
+            terms.revoked = denial.map(|denial| self.refuse(attempt, &denial)).is_some();
+            terms.policy_revision = revision;
+        }
+        if terms.revoked {
+            return Err(Errno::EACCES);
+        }
+
+        let epoch = self.journal_epoch();
+        if moved_to.is_some() || epoch != terms.journal_epoch {
+            *tickets = Tickets::default();
+            // No epoch has this number, so the next write tries again if saving fails.
+            terms.journal_epoch = u64::MAX;
+            *tickets = self.save(attempt, names().map(|path| (Effect::Write, path)), true)?;
+            terms.journal_epoch = epoch;
+        }
+        Ok(())
+    }
+
+    fn journal_epoch(&self) -> u64 {
+        self.journal.as_ref().map_or(0, |journal| journal.epoch())
+    }
+}
+
+const WRITE: Operation = Operation::Open {
+    flags: OFlag::O_WRONLY,
+};

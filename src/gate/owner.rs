@@ -1,0 +1,32 @@
+//! Permits for undo and apply, which the user runs outside any session.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::permit::Sharing;
+use super::tickets::{self, Tickets};
+use super::{Operation, Permit};
+use crate::journal::Journal;
+
+/// No policy stands between users and their own files, but what is replaced is still saved.
+pub struct Owner {
+    journal: Option<Arc<Journal>>,
+}
+
+impl Owner {
+    pub fn new(journal: Option<Arc<Journal>>) -> Self {
+        Self { journal }
+    }
+
+    pub fn permit<'a>(
+        &self,
+        path: &'a Path,
+        operation: Operation<'a>,
+    ) -> anyhow::Result<Permit<'a>> {
+        let mut permit = Permit::new(path, operation);
+        permit.sharing = Sharing::Any;
+        let changes = tickets::changes(&permit, &[], false);
+        permit.tickets = Tickets::open(self.journal.as_ref(), changes, false, None)?;
+        Ok(permit)
+    }
+}
