@@ -1,0 +1,107 @@
+//! Locks exclude across the mirror, and waiting for one holds nothing else up.
+
+use nix::sys::signal::Signal;
+
+use super::{python, same_on_both_sides};
+use crate::fixture::{World, eventually};
+
+const KINDS: [&str; 2] = ["flock", "lockf"];
+
+fn hold(kind: &str) -> String {
+    python(&format!(
+        "import fcntl, sys; f = open('README.md', 'r+'); fcntl.{kind}(f, fcntl.LOCK_EX); print('held', flush=True); sys.stdin.readline()"
+    ))
+}
+
+fn try_once(kind: &str) -> String {
+    python(&format!(
+        "import fcntl; fcntl.{kind}(open('README.md'), fcntl.LOCK_SH | fcntl.LOCK_NB)"
+    ))
+}
+
+#[test]
+fn a_lock_on_one_side_excludes_the_other() {
+    for kind in KINDS {
+        let world = World::new();
+        let mut outside = world.command(&hold(kind)).spawn();
+        outside.expect("held");
+        world
+            .guarded("", &try_once(kind))
+            .fails()
+            .stderr_has("BlockingIOError");
+        outside.send("\n");
+        outside.wait().succeeds();
+
+        let mut inside = world.guarded_command("", &hold(kind)).spawn();
+        inside.expect("held");
+        world
+            .sh(&try_once(kind))
+            .fails()
+            .stderr_has("BlockingIOError");
+        world
+            .guarded("", &try_once(kind))
+            .fails()
+            .stderr_has("BlockingIOError");
+        inside.send("\n");
+        inside.wait().succeeds();
+        world.sh(&try_once(kind)).succeeds();
+        world.guarded("", &try_once(kind)).succeeds();
+    }
+}
+
+#[test]
+fn fifty_waiters_leave_the_mirror_answering_and_can_be_interrupted() {
+    let world = World::new();
+    let mut outside = world.command(&hold("flock")).spawn();
+    outside.expect("held");
+    let mut session = world.session("");
+    session
+        .sh("for n in $(seq 50); do flock README.md touch got$n & done")
+        .succeeds();
+    eventually("all of them wait", || {
+        session.sh("ls -l /proc/[0-9]*/fd | grep -c README").text() == "50"
+    });
+    session
+        .sh("touch other && ls")
+        .prints("README.md\nother\nsrc\n");
+    session
+        .sh("timeout -s INT 0.2 flock README.md echo taken")
+        .exits(124)
+        .prints("");
+    outside.signal(Signal::SIGTERM);
+    outside.send("\n");
+    session.sh("wait; ls | grep -c got").prints("50\n");
+    session.finish();
+}
+
+#[test]
+fn range_locks_keep_their_rules_between_processes_inside() {
+    let program = "
+import fcntl, os, struct
+def holder(start):
+    asked = struct.pack('hhqqi', fcntl.F_WRLCK, 0, start, 1, 0)
+    reading, writing = os.pipe()
+    if not os.fork():
+        kind, _, first, length, pid = struct.unpack('hhqqi', fcntl.fcntl(os.open('f', os.O_RDWR), fcntl.F_GETLK, asked))
+        os.write(writing, b'free' if kind == fcntl.F_UNLCK else f'{first}+{length} {pid == os.getppid()}'.encode())
+        os._exit(0)
+    os.wait()
+    return os.read(reading, 99).decode()
+fd = os.open('f', os.O_RDWR | os.O_CREAT)
+fcntl.lockf(fd, fcntl.LOCK_EX, 10, 0)
+fcntl.lockf(fd, fcntl.LOCK_UN, 2, 4)
+print(holder(0), holder(4), holder(8), sep=', ')
+os.close(os.open('f', os.O_RDONLY))
+print(holder(0))";
+    same_on_both_sides(&python(program), "0+4 True, free, 6+4 True\nfree\n");
+}
+
+#[test]
+fn a_lock_is_free_as_soon_as_its_file_is_closed() {
+    let program = "
+import fcntl
+for _ in range(300):
+    with open('README.md') as file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+print('always')";
+    same_on_both_sides(&python(program), "always\n");
+}

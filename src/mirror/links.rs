@@ -1,0 +1,51 @@
+//! Finds the other names of a file, so that the gate can judge them all.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashSet;
+
+use super::Mirror;
+use crate::disk::Disk;
+use crate::sys::fs::Stat;
+
+impl Mirror {
+    /// Looks beside `path`, and beside each name of the file that the session has seen.
+    ///
+    /// Names are counted from listings, once per real directory: two spellings of one name, through
+    /// case folding or a bind mount, must not pass for two names.
+    pub(super) fn other_names(&self, path: &Path, file: &Stat) -> Vec<PathBuf> {
+        if !file.is_shared() {
+            return Vec::new();
+        }
+        let nodes = self.nodes.lock();
+        let seen = nodes
+            .sharers(file.identity)
+            .iter()
+            .filter_map(|id| nodes.path(*id).ok());
+        let seen: Vec<_> = std::iter::once(path.to_owned()).chain(seen).collect();
+        drop(nodes);
+
+        let (mut searched, mut names) = (FxHashSet::default(), Vec::new());
+        for directory in seen.iter().filter_map(|name| name.parent()) {
+            if !self
+                .view
+                .stat(directory)
+                .is_ok_and(|stat| searched.insert(stat.identity))
+            {
+                continue;
+            }
+            let _ = self.view.list(directory, 0, &mut |entry| {
+                let may_match = entry.inode == file.identity.inode || entry.inode == 0;
+                if may_match && (entry.stat)().is_ok_and(|stat| stat.identity == file.identity) {
+                    names.push(directory.join(entry.name));
+                }
+                true
+            });
+        }
+        match names.iter().position(|name| name == path) {
+            Some(own) => _ = names.swap_remove(own),
+            None => names.clear(),
+        }
+        names
+    }
+}

@@ -1,0 +1,327 @@
+//! Requests that only look: names, attributes, listings and links.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::sys::statvfs::Statvfs;
+use nix::unistd::AccessFlags;
+
+use super::attributes::{Stamp, ttl};
+use super::nodes::{Nodes, ROOT};
+use super::{Attributes, Entry, HandleId, Mirror, NodeId};
+use crate::disk::Disk;
+use crate::sys::fs::{self, Identity, Kind, Stat, xattr};
+
+pub enum Found {
+    Entry(Entry),
+    /// The kernel may remember that for so long.
+    Nothing(Duration),
+}
+
+impl Mirror {
+    pub fn lookup(&self, thread: u32, parent: NodeId, name: &OsStr) -> Result<Found> {
+        let _still = self.paths.read();
+        let path = self.nodes.lock().child_path(parent, name)?;
+        let real = match self.view.stat(&path) {
+            Ok(real) => real,
+            Err(errno) => return self.miss(thread, parent, name, errno),
+        };
+        if real.kind == Kind::Socket {
+            self.gate
+                .log()
+                .note_socket(&path, &self.gate.callers().identify(thread));
+        }
+        self.enter(parent, name, real).map(Found::Entry)
+    }
+
+    fn miss(&self, thread: u32, parent: NodeId, name: &OsStr, errno: Errno) -> Result<Found> {
+        let mut nodes = self.nodes.lock();
+        nodes.stale_opens.remove(&thread);
+        match errno {
+            Errno::ENOENT => Ok(Found::Nothing(ttl(nodes.note_absent(parent, name)))),
+            // An ancestor is no longer a directory, so the kernel must walk the path again.
+            Errno::ELOOP | Errno::ENOTDIR => Err(Errno::ESTALE),
+            _ => Err(errno),
+        }
+    }
+
+    /// Hands the kernel a reference to the node for `real`, which is at `name`.
+    pub(super) fn enter(&self, parent: NodeId, name: &OsStr, mut real: Stat) -> Result<Entry> {
+        let inode = self.presenter.inode(real.identity);
+        let mut nodes = self.nodes.lock();
+        let known = nodes.child(parent, name);
+        let kept = known.filter(|id| {
+            nodes.get(*id).is_ok_and(|node| match node.kind {
+                // Its inode number may be an old symlink's, whose target the kernel still has.
+                Kind::Symlink => node.shown == Stamp::of(&real),
+                // A lane falls off when its mount point gets another id.
+                _ => node.is(&real) || node.pinned && node.kind == real.kind,
+            })
+        });
+        let id = match kept {
+            Some(id) => id,
+            None => self.add_node(&mut nodes, parent, name, &real)?,
+        };
+        nodes.refer(id, &real)?;
+        let other_name = (kept.is_none() && real.is_shared() && id != inode).then_some(inode);
+        other_name
+            .filter(|other| nodes.get(*other).is_ok_and(|node| node.is(&real)))
+            .inspect(|other| nodes.mark_shared(*other));
+        let new_directory = (kept.is_none() && real.is_dir())
+            .then(|| nodes.path(id).ok())
+            .flatten();
+        drop(nodes);
+
+        other_name.inspect(|other| self.drop_attributes(*other));
+        if known.is_some() && kept.is_none() && real.kind != Kind::Symlink {
+            self.chores.doubt_name(parent, name);
+        }
+        if let Some(path) = new_directory
+            && self.watch(id, &path)
+        {
+            // It may have changed before the watch began.
+            real = self
+                .view
+                .stat(&path)
+                .ok()
+                .filter(|now| now.identity == real.identity)
+                .unwrap_or(real);
+        }
+        Ok(self.entry(&self.nodes.lock(), parent, id, &real))
+    }
+
+    fn add_node(
+        &self,
+        nodes: &mut Nodes,
+        parent: NodeId,
+        name: &OsStr,
+        real: &Stat,
+    ) -> Result<NodeId> {
+        let pinned =
+            nodes.get(parent)?.pinned && self.pinned.contains(&nodes.child_path(parent, name)?);
+        let id = nodes.add(parent, name, real, self.presenter.inode(real.identity));
+        nodes.attach(id, parent, name);
+        nodes.get_mut(id)?.pinned = pinned;
+        Ok(id)
+    }
+
+    pub(super) fn entry(&self, nodes: &Nodes, parent: NodeId, id: NodeId, real: &Stat) -> Entry {
+        let mut attributes = self.attributes_of(nodes, id, real);
+        // An entry has one field for both numbers, so the inode's own must come with a GETATTR.
+        if attributes.stat.identity.inode != id {
+            attributes.ttl = Duration::ZERO;
+        }
+        let ttl = match real.kind {
+            // A look-up is the only sign that something tries to connect.
+            Kind::Socket if !nodes.get(id).is_ok_and(|node| node.pinned) => Duration::ZERO,
+            _ => ttl(nodes.is_watched(parent)),
+        };
+        Entry {
+            node: id,
+            attributes,
+            ttl,
+        }
+    }
+
+    fn attributes_of(&self, nodes: &Nodes, id: NodeId, real: &Stat) -> Attributes {
+        let ttl = match nodes.get(id) {
+            // No watch reports a change through another name, or to a file that has none.
+            Ok(node) if node.attached && node.is(real) && !real.is_shared() => {
+                ttl(if real.is_dir() {
+                    node.is_watched()
+                } else {
+                    nodes.is_watched(node.place().0)
+                })
+            }
+            _ => Duration::ZERO,
+        };
+        Attributes {
+            stat: self.presenter.show(real),
+            ttl,
+        }
+    }
+
+    /// Notes that the kernel is being told `real`.
+    pub(super) fn show(&self, id: NodeId, real: &Stat) -> Result<Attributes> {
+        let mut nodes = self.nodes.lock();
+        let node = nodes.get_mut(id)?;
+        // The kernel would take another kind of file for a broken file system.
+        if node.kind != real.kind {
+            return Err(Errno::ESTALE);
+        }
+        node.show(real);
+        Ok(self.attributes_of(&nodes, id, real))
+    }
+
+    pub fn forget(&self, id: NodeId, count: u64) {
+        let unused = self.nodes.lock().forget(id, count);
+        unused
+            .into_iter()
+            .for_each(|(watch, node)| self.watches.remove(watch, node));
+    }
+
+    pub fn attributes(&self, id: NodeId, handle: Option<HandleId>) -> Result<Attributes> {
+        let _still = self.paths.read();
+        self.show(id, &self.real_stat(id, handle)?)
+    }
+
+    pub(super) fn real_stat(&self, id: NodeId, handle: Option<HandleId>) -> Result<Stat> {
+        let nodes = self.nodes.lock();
+        let node = nodes.get(id)?;
+        let usable = node
+            .open
+            .iter()
+            .filter(|open| !open.is_displaced() || !node.attached);
+        if let Some(open) = usable.max_by_key(|open| Some(open.id) == handle).cloned() {
+            drop(nodes);
+            return open.stat();
+        }
+        if let Some(remains) = &node.remains {
+            return Ok(**remains);
+        }
+        let path = nodes.last_path(id)?;
+        drop(nodes);
+        self.view.stat(&path)
+    }
+
+    /// Calls `add` with each name, its position and its entry, until it says that it has no room.
+    pub fn list(
+        &self,
+        id: NodeId,
+        from: u64,
+        add: &mut dyn FnMut(&OsStr, u64, &Entry) -> bool,
+    ) -> Result<()> {
+        let _still = self.paths.read();
+        let path = self.nodes.lock().path(id)?;
+        self.view.list(&path, from, &mut |found| {
+            let is_dots = found.name == "." || found.name == "..";
+            let entered = (found.stat)().and_then(|real| match is_dots {
+                true => Ok(self.unreferenced(self.presenter.inode(real.identity), Kind::Directory)),
+                false => self.enter(id, found.name, real),
+            });
+            let entry = match entered {
+                Ok(entry) => entry,
+                Err(Errno::ENOENT) => return true,
+                // A directory can be readable and not searchable. The kernel lists an entry that
+                // claims to be the root, and keeps nothing of it.
+                Err(_) => self.unreferenced(ROOT, found.kind.unwrap_or_default()),
+            };
+            let had_room = add(found.name, found.next, &entry);
+            if !had_room && !is_dots {
+                self.forget(entry.node, 1);
+            }
+            had_room
+        })?;
+        if !self.nodes.lock().is_watched(id) {
+            self.chores.limit_listing(id);
+        }
+        Ok(())
+    }
+
+    fn unreferenced(&self, inode: u64, kind: Kind) -> Entry {
+        let stat = Stat {
+            identity: Identity { device: 0, inode },
+            kind,
+            ..Stat::default()
+        };
+        Entry {
+            node: inode,
+            attributes: Attributes {
+                stat,
+                ttl: Duration::ZERO,
+            },
+            ttl: Duration::ZERO,
+        }
+    }
+
+    /// Like `list`, for a kernel that takes only each name's inode number and kind.
+    pub fn list_names(
+        &self,
+        id: NodeId,
+        from: u64,
+        add: &mut dyn FnMut(&OsStr, u64, &Stat) -> bool,
+    ) -> Result<()> {
+        let _still = self.paths.read();
+        let path = self.nodes.lock().path(id)?;
+        self.view
+            .list(&path, from, &mut |found| match (found.stat)() {
+                Ok(real) => add(found.name, found.next, &self.presenter.show(&real)),
+                Err(_) => true,
+            })
+    }
+
+    pub fn read_link(&self, id: NodeId) -> Result<OsString> {
+        self.at_real_path(id, |real| match fs::read_link(real) {
+            Err(Errno::EINVAL) => Err(Errno::ESTALE),
+            target => target,
+        })
+    }
+
+    /// The real disk's answer. The policy's comes when the write is tried, so that it is logged.
+    pub fn access(&self, id: NodeId, wanted: AccessFlags) -> Result<()> {
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        match self.at_real_path(id, |real| fs::access(real, wanted)) {
+            // It is open but has no name, or it is the mirror's own mount point.
+            Err(Errno::ENOENT) => self.attributes(id, None).map(drop),
+            answer => answer,
+        }
+    }
+
+    pub fn statfs(&self, id: NodeId) -> Result<Statvfs> {
+        let of = |id| self.with_inode(id, |inode| nix::sys::statvfs::fstatvfs(inode));
+        of(id).or_else(|_| of(ROOT))
+    }
+
+    pub fn get_xattr(
+        &self,
+        thread: u32,
+        id: NodeId,
+        name: &OsStr,
+        value: &mut [u8],
+    ) -> Result<usize> {
+        // These can hold what the contents do; the others are asked for by every `ls -l`.
+        if name.as_bytes().starts_with(b"user.") {
+            let path = self.nodes.lock().last_path(id)?;
+            self.gate.admit_read(thread, &path)?;
+        }
+        self.with_inode(id, |inode| xattr::get(inode, name, value))
+    }
+
+    pub fn list_xattrs(&self, id: NodeId, names: &mut [u8]) -> Result<usize> {
+        self.with_inode(id, |inode| xattr::list(inode, names))
+    }
+
+    pub fn sync_directory(&self, id: NodeId) -> Result<()> {
+        let directory =
+            self.at_real_path(id, |real| fs::open(real, nix::fcntl::OFlag::O_DIRECTORY, 0))?;
+        nix::unistd::fsync(directory)
+    }
+
+    fn at_real_path<T>(&self, id: NodeId, act: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let _still = self.paths.read();
+        let path = self.nodes.lock().last_path(id)?;
+        act(&self.view.locate(&path)?)
+    }
+
+    fn with_inode<T>(&self, id: NodeId, act: impl FnOnce(BorrowedFd) -> Result<T>) -> Result<T> {
+        let open = self
+            .nodes
+            .lock()
+            .get(id)?
+            .open
+            .iter()
+            .find(|open| !open.is_displaced())
+            .cloned();
+        match open {
+            Some(open) => act(open.backing.read().file.as_fd()),
+            None => act(self.at_real_path(id, fs::pin)?.as_fd()),
+        }
+    }
+}

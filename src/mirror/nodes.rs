@@ -1,0 +1,451 @@
+//! The table of what the kernel holds: a node per path, and the handles open on each.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::Result;
+use nix::errno::Errno;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::attributes::Stamp;
+use super::handle::{Handle, HandleId};
+use crate::sys::fs::watch::Watch;
+use crate::sys::fs::{Identity, Kind, Stat};
+
+pub type NodeId = u64;
+
+pub(super) const ROOT: NodeId = 1;
+/// Ids from here on are made up, for files whose inode number is another node's id.
+const FIRST_SYNTHETIC: NodeId = 1 << 63;
+/// How many missing names of one directory the kernel may remember for long.
+const MAX_ABSENT: usize = 128;
+
+pub(super) struct Node {
+    /// Once detached, `parent` and `name` say where it last was.
+    parent: NodeId,
+    name: Arc<OsStr>,
+    pub attached: bool,
+    lookups: u64,
+    pub identity: Identity,
+    pub kind: Kind,
+    pub pinned: bool,
+    is_shared: bool,
+    /// The session wrote it since the last news of it.
+    pub written: bool,
+    /// The attributes, size and contents that the kernel has.
+    pub shown: Stamp,
+    pub shown_size: u64,
+    pub cached: Stamp,
+    pub open: Vec<Arc<Handle>>,
+    pub directory: Option<Box<Directory>>,
+    /// What it was when the session removed it.
+    pub remains: Option<Box<Stat>>,
+}
+
+#[derive(Default)]
+pub(super) struct Directory {
+    pub children: FxHashMap<Arc<OsStr>, NodeId>,
+    pub absent: FxHashSet<OsString>,
+    pub watch: Option<Watch>,
+}
+
+impl Node {
+    fn new(parent: NodeId, name: Arc<OsStr>, stat: &Stat) -> Self {
+        Self {
+            parent,
+            name,
+            attached: false,
+            lookups: 0,
+            identity: stat.identity,
+            kind: stat.kind,
+            pinned: false,
+            is_shared: false,
+            written: false,
+            shown: Stamp::UNKNOWN,
+            shown_size: 0,
+            cached: Stamp::UNKNOWN,
+            open: Vec::new(),
+            directory: stat.is_dir().then(Box::default),
+            remains: None,
+        }
+    }
+
+    pub fn is(&self, stat: &Stat) -> bool {
+        self.identity == stat.identity && self.kind == stat.kind
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.directory
+            .as_ref()
+            .is_some_and(|directory| directory.watch.is_some())
+    }
+
+    /// Notes that the kernel is being told `stat`.
+    pub fn show(&mut self, stat: &Stat) {
+        (self.shown, self.shown_size) = (Stamp::of(stat), stat.size);
+    }
+
+    pub fn place(&self) -> (NodeId, &Arc<OsStr>) {
+        (self.parent, &self.name)
+    }
+}
+
+pub(super) struct Nodes {
+    nodes: FxHashMap<NodeId, Box<Node>>,
+    handles: FxHashMap<HandleId, Arc<Handle>>,
+    /// The nodes of each file that has several names.
+    shared: FxHashMap<Identity, Vec<NodeId>>,
+    /// The node that each thread was last told is stale, until its system call tries again.
+    pub stale_opens: FxHashMap<u32, NodeId>,
+    next_synthetic: NodeId,
+}
+
+impl Nodes {
+    pub fn new(root: &Path, stat: &Stat) -> Self {
+        let node = Node {
+            attached: true,
+            pinned: true,
+            ..Node::new(0, root.as_os_str().into(), stat)
+        };
+        Self {
+            nodes: [(ROOT, Box::new(node))].into_iter().collect(),
+            handles: FxHashMap::default(),
+            shared: FxHashMap::default(),
+            stale_opens: FxHashMap::default(),
+            next_synthetic: FIRST_SYNTHETIC,
+        }
+    }
+
+    pub fn get(&self, id: NodeId) -> Result<&Node> {
+        self.nodes.get(&id).map(|node| &**node).ok_or(Errno::ESTALE)
+    }
+
+    pub fn get_mut(&mut self, id: NodeId) -> Result<&mut Node> {
+        self.nodes
+            .get_mut(&id)
+            .map(|node| &mut **node)
+            .ok_or(Errno::ESTALE)
+    }
+
+    pub fn directory_mut(&mut self, id: NodeId) -> Option<&mut Directory> {
+        self.nodes.get_mut(&id)?.directory.as_deref_mut()
+    }
+
+    pub fn child(&self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
+        self.nodes
+            .get(&parent)?
+            .directory
+            .as_ref()?
+            .children
+            .get(name)
+            .copied()
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes
+            .iter()
+            .filter(|(_, node)| node.directory.is_some())
+            .map(|(id, _)| *id)
+    }
+
+    pub fn is_watched(&self, id: NodeId) -> bool {
+        self.get(id).is_ok_and(Node::is_watched)
+    }
+
+    pub fn path(&self, id: NodeId) -> Result<PathBuf> {
+        self.path_with(id, None)
+    }
+
+    pub fn child_path(&self, parent: NodeId, name: &OsStr) -> Result<PathBuf> {
+        self.path_with(parent, Some(name))
+    }
+
+    /// Where the node is, or last was.
+    pub fn last_path(&self, id: NodeId) -> Result<PathBuf> {
+        match self.get(id)? {
+            node if node.attached => self.path(id),
+            node => self.child_path(node.parent, &node.name),
+        }
+    }
+
+    fn path_with(&self, mut id: NodeId, last: Option<&OsStr>) -> Result<PathBuf> {
+        let mut names = Vec::with_capacity(16);
+        names.extend(last);
+        while id != 0 {
+            let node = self.get(id)?;
+            if !node.attached {
+                return Err(Errno::ESTALE);
+            }
+            names.push(&node.name);
+            id = node.parent;
+        }
+        let mut path = PathBuf::with_capacity(names.iter().map(|name| name.len() + 1).sum());
+        path.extend(names.iter().rev());
+        Ok(path)
+    }
+
+    /// A new node that is in no directory yet, with `wanted` as its id if that is free.
+    pub fn add(&mut self, parent: NodeId, name: &OsStr, stat: &Stat, wanted: NodeId) -> NodeId {
+        let id = if wanted == 0 || wanted >= FIRST_SYNTHETIC || self.nodes.contains_key(&wanted) {
+            self.next_synthetic += 1;
+            self.next_synthetic
+        } else {
+            wanted
+        };
+        self.nodes
+            .insert(id, Box::new(Node::new(parent, name.into(), stat)));
+        id
+    }
+
+    /// Counts one more reference by the kernel, which is being told `stat`.
+    pub fn refer(&mut self, id: NodeId, stat: &Stat) -> Result<()> {
+        let node = self.get_mut(id)?;
+        node.lookups += 1;
+        node.show(stat);
+        if stat.is_shared() {
+            self.mark_shared(id);
+        }
+        Ok(())
+    }
+
+    /// Puts the node at `name`, in place of any other.
+    pub fn attach(&mut self, id: NodeId, parent: NodeId, name: &OsStr) {
+        self.detach(id);
+        if let Some(displaced) = self.child(parent, name) {
+            self.detach(displaced);
+        }
+        let Ok(node) = self.get_mut(id) else { return };
+        if *node.name != *name {
+            node.name = name.into();
+        }
+        (node.parent, node.attached) = (parent, true);
+        let name = node.name.clone();
+        if let Some(directory) = self.directory_mut(parent) {
+            directory.absent.remove(&*name);
+            directory.children.insert(name, id);
+        }
+    }
+
+    pub fn detach(&mut self, id: NodeId) {
+        let Some(node) = self
+            .nodes
+            .get_mut(&id)
+            .filter(|node| node.attached && id != ROOT)
+        else {
+            return;
+        };
+        node.attached = false;
+        let (parent, name) = (node.parent, node.name.clone());
+        if let Some(directory) = self.directory_mut(parent) {
+            directory.children.remove(&name);
+        }
+    }
+
+    /// Whether the missing name is tracked, so that the kernel can be made to forget it.
+    pub fn note_absent(&mut self, parent: NodeId, name: &OsStr) -> bool {
+        let Some(directory) = self
+            .directory_mut(parent)
+            .filter(|directory| directory.watch.is_some())
+        else {
+            return false;
+        };
+        if directory.absent.len() < MAX_ABSENT {
+            directory.absent.insert(name.to_owned());
+        }
+        directory.absent.contains(name)
+    }
+
+    /// The node now stands for another file, which took its place without a rename.
+    pub fn adopt(&mut self, id: NodeId, stat: &Stat) {
+        if self
+            .get(id)
+            .is_ok_and(|node| node.identity == stat.identity)
+        {
+            return;
+        }
+        self.unmark_shared(id);
+        if let Ok(node) = self.get_mut(id) {
+            (node.identity, node.cached) = (stat.identity, Stamp::UNKNOWN);
+            node.open.iter().for_each(|handle| handle.displace());
+        }
+    }
+
+    /// Drops `count` references, and returns the watches of the nodes that this frees.
+    pub fn forget(&mut self, mut id: NodeId, count: u64) -> Vec<(Watch, NodeId)> {
+        let mut watches = Vec::new();
+        if let Ok(node) = self.get_mut(id) {
+            node.lookups = node.lookups.saturating_sub(count);
+        }
+        // The kernel may forget a directory before its children, whose paths still need it.
+        while let Some(parent) = self
+            .get(id)
+            .ok()
+            .filter(|node| id != ROOT && is_unused(node))
+            .map(|node| node.parent)
+        {
+            self.detach(id);
+            self.unmark_shared(id);
+            let watch = self
+                .nodes
+                .remove(&id)
+                .and_then(|node| node.directory?.watch);
+            watches.extend(watch.map(|watch| (watch, id)));
+            id = parent;
+        }
+        if self.nodes.capacity() > 4096 && self.nodes.len() < self.nodes.capacity() / 8 {
+            self.nodes.shrink_to_fit();
+        }
+        watches
+    }
+
+    pub fn mark_shared(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.get_mut(&id).filter(|node| !node.is_shared) {
+            node.is_shared = true;
+            self.shared.entry(node.identity).or_default().push(id);
+        }
+    }
+
+    fn unmark_shared(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.get_mut(&id).filter(|node| node.is_shared) {
+            node.is_shared = false;
+            let sharers = self.shared.entry(node.identity).or_default();
+            sharers.retain(|sharer| *sharer != id);
+            if sharers.is_empty() {
+                self.shared.remove(&node.identity);
+            }
+        }
+    }
+
+    pub fn sharers(&self, identity: Identity) -> &[NodeId] {
+        self.shared.get(&identity).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn handle(&self, id: HandleId) -> Result<Arc<Handle>> {
+        self.handles.get(&id).cloned().ok_or(Errno::EBADF)
+    }
+
+    pub fn handles(&self) -> impl Iterator<Item = &Arc<Handle>> {
+        self.handles.values()
+    }
+
+    /// The handles on the node and, for a directory, on anything beneath it.
+    pub fn handles_within(&self, top: NodeId) -> Vec<Arc<Handle>> {
+        let is_within = |id| {
+            let parent = |id: &NodeId| {
+                self.get(*id)
+                    .ok()
+                    .filter(|node| node.attached)
+                    .map(|node| node.parent)
+            };
+            std::iter::successors(Some(id), parent).any(|ancestor| ancestor == top)
+        };
+        match self.get(top) {
+            Ok(node) if node.directory.is_none() => node.open.clone(),
+            _ => self
+                .handles()
+                .filter(|handle| is_within(handle.node))
+                .cloned()
+                .collect(),
+        }
+    }
+
+    pub fn add_handle(&mut self, handle: Handle) -> Result<()> {
+        let handle = Arc::new(handle);
+        self.get_mut(handle.node)?.open.push(handle.clone());
+        self.handles.insert(handle.id, handle);
+        Ok(())
+    }
+
+    pub fn remove_handle(&mut self, id: HandleId) -> Option<Arc<Handle>> {
+        let handle = self.handles.remove(&id)?;
+        if let Ok(node) = self.get_mut(handle.node) {
+            node.open.retain(|open| open.id != id);
+            node.open.shrink_to_fit();
+        }
+        Some(handle)
+    }
+}
+
+fn is_unused(node: &Node) -> bool {
+    let has_children = node
+        .directory
+        .as_ref()
+        .is_some_and(|directory| !directory.children.is_empty());
+    node.lookups == 0 && node.open.is_empty() && !has_children
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stat(inode: u64, kind: Kind) -> Stat {
+        Stat {
+            identity: Identity { device: 1, inode },
+            kind,
+            links: 1,
+            ..Stat::default()
+        }
+    }
+
+    fn enter(nodes: &mut Nodes, parent: NodeId, name: &str, stat: Stat) -> NodeId {
+        let id = nodes.add(parent, name.as_ref(), &stat, stat.identity.inode);
+        nodes.attach(id, parent, name.as_ref());
+        nodes.refer(id, &stat).unwrap();
+        id
+    }
+
+    fn table() -> Nodes {
+        Nodes::new(Path::new("/top"), &stat(2, Kind::Directory))
+    }
+
+    #[test]
+    fn a_live_id_is_never_given_out_again() {
+        let mut nodes = table();
+        let first = enter(&mut nodes, ROOT, "a", stat(7, Kind::File));
+        let second = enter(&mut nodes, ROOT, "b", stat(7, Kind::File));
+        assert_eq!(first, 7);
+        assert!(second >= FIRST_SYNTHETIC);
+        nodes.forget(first, 1);
+        assert_eq!(enter(&mut nodes, ROOT, "c", stat(7, Kind::File)), 7);
+    }
+
+    #[test]
+    fn paths_follow_a_moved_directory() {
+        let mut nodes = table();
+        let directory = enter(&mut nodes, ROOT, "old", stat(3, Kind::Directory));
+        let file = enter(&mut nodes, directory, "f", stat(4, Kind::File));
+        nodes.attach(directory, ROOT, "new".as_ref());
+        assert_eq!(nodes.path(file).unwrap(), Path::new("/top/new/f"));
+        assert_eq!(nodes.child(ROOT, "old".as_ref()), None);
+        nodes.detach(file);
+        assert_eq!(nodes.path(file), Err(Errno::ESTALE));
+        assert_eq!(nodes.last_path(file).unwrap(), Path::new("/top/new/f"));
+    }
+
+    #[test]
+    fn forgetting_frees_everything_in_either_order() {
+        for parent_first in [true, false] {
+            let mut nodes = table();
+            let directory = enter(&mut nodes, ROOT, "d", stat(3, Kind::Directory));
+            let file = enter(
+                &mut nodes,
+                directory,
+                "f",
+                Stat {
+                    links: 2,
+                    ..stat(4, Kind::File)
+                },
+            );
+            let order = if parent_first {
+                [directory, file]
+            } else {
+                [file, directory]
+            };
+            nodes.forget(order[0], 1);
+            assert!(nodes.path(order[1]).is_ok());
+            nodes.forget(order[1], 1);
+            assert_eq!((nodes.nodes.len(), nodes.shared.len()), (1, 0));
+        }
+    }
+}

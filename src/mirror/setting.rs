@@ -1,0 +1,157 @@
+//! Requests that set a file's size, mode, owner, times or extended attributes.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::handle::Handle;
+use super::{Attributes, HandleId, Mirror, NodeId};
+use crate::disk::{Disk, set_on_open};
+use crate::gate::{Attribute, Lease, Operation, Request, Requester, Stop};
+use crate::sys::fs::{self, Stat};
+
+const SET_ID: u32 = 0o6000;
+const OWNER_SEARCH: u32 = 0o100;
+
+impl Mirror {
+    /// The kernel names a `handle` only for `ftruncate`.
+    pub fn set(
+        &self,
+        who: &Requester,
+        id: NodeId,
+        handle: Option<HandleId>,
+        changes: &[Attribute],
+    ) -> Result<Attributes, Stop> {
+        let _still = self.paths.read();
+        for change in changes {
+            let change = match *change {
+                Attribute::Owner { uid, gid } => {
+                    let (uid, gid) = self.presenter.real_owner(uid, gid);
+                    Attribute::Owner { uid, gid }
+                }
+                other => other,
+            };
+            self.set_one(who, id, handle, change)?;
+        }
+        let real = self.real_stat(id, handle)?;
+        if real.is_dir() && real.mode & OWNER_SEARCH == 0 {
+            self.doubt_children(id);
+        }
+        Ok(self.show(id, &real)?)
+    }
+
+    /// Sets or removes an extended attribute. An ACL can change the mode with it.
+    pub fn set_xattr(&self, who: &Requester, id: NodeId, change: Attribute) -> Result<(), Stop> {
+        self.set(who, id, None, &[change])?;
+        self.drop_attributes(id);
+        Ok(())
+    }
+
+    fn set_one(
+        &self,
+        who: &Requester,
+        id: NodeId,
+        handle: Option<HandleId>,
+        change: Attribute,
+    ) -> Result<(), Stop> {
+        let nodes = self.nodes.lock();
+        let (path, node) = (nodes.path(id), nodes.get(id)?);
+        let (identity, was_removed) = (node.identity, node.remains.is_some());
+        let named = node
+            .open
+            .iter()
+            .find(|open| Some(open.id) == handle && open.can_write());
+        let any_writer = node
+            .open
+            .iter()
+            .find(|open| open.can_write() && !open.is_displaced());
+        let (named, any_writer, any) = (
+            named.cloned(),
+            any_writer.cloned(),
+            node.open.first().cloned(),
+        );
+        drop(nodes);
+
+        named
+            .iter()
+            .try_for_each(|named| self.make_writable(who.thread, named))?;
+        // A `truncate` by path needs a permission that an earlier open does not prove.
+        let writer =
+            named.or(any_writer.filter(|_| !matches!(change, Attribute::Size(_)) || path.is_err()));
+        if let Some(writer) = writer
+            && let backing = writer.backing.read()
+            && let Some(lease) = &backing.lease
+        {
+            return Ok(self.set_leased(who, (&writer, &backing.file), lease, change)?);
+        }
+
+        let found = path.and_then(|path| Ok((self.view.stat(&path)?, path)));
+        match (found, any) {
+            (Ok((real, path)), any) if real.identity == identity || any.is_none() => {
+                let other_names = self.other_names(&path, &real);
+                let request = Request::new(who, &path, Operation::Set(change)).on(&real);
+                self.view.apply(&self.gate.admit(
+                    Request {
+                        other_names: &other_names,
+                        ..request
+                    },
+                    &self.view,
+                )?)?;
+                // Unsharing and staging both put a copy in the file's place.
+                if real.identity == identity {
+                    let now = self.view.stat(&path)?;
+                    self.nodes.lock().adopt(id, &now);
+                }
+                Ok(())
+            }
+            (_, Some(open)) => {
+                let lease = self.lease_if_nameless(who, &open)?;
+                Ok(self.set_leased(who, (&open, &open.backing.read().file), &lease, change)?)
+            }
+            (Err(_), None) if was_removed => Err(Errno::ENOENT.into()),
+            (found, None) => Err(found.err().unwrap_or(Errno::ESTALE).into()),
+        }
+    }
+
+    pub(super) fn set_leased(
+        &self,
+        who: &Requester,
+        (handle, file): (&Handle, &File),
+        lease: &Lease,
+        change: Attribute,
+    ) -> nix::Result<()> {
+        let subject = fs::fstat(file)?;
+        let moved_to = self.moved_to(handle);
+        let permit = self.gate.admit_attribute(
+            lease,
+            moved_to.as_deref(),
+            who.thread,
+            (change, &subject),
+        )?;
+        set_on_open(&permit, file)
+    }
+
+    /// The kernel lets root write a set-id file and keep the bits, and the session is not root.
+    pub(super) fn shed_set_id(&self, who: &Requester, id: NodeId, handle: HandleId, real: &Stat) {
+        if real.mode & SET_ID != 0 && nix::unistd::geteuid().is_root() {
+            let _ = self.set_one(who, id, Some(handle), Attribute::Mode(real.mode & !SET_ID));
+            self.drop_attributes(id);
+        }
+    }
+
+    /// The kernel checks no permission on the way to a name that it remembers.
+    fn doubt_children(&self, id: NodeId) {
+        let mut nodes = self.nodes.lock();
+        let children = nodes
+            .directory_mut(id)
+            .into_iter()
+            .flat_map(|directory| directory.children.keys());
+        let names: Vec<Arc<OsStr>> = children.cloned().collect();
+        drop(nodes);
+        names
+            .iter()
+            .for_each(|name| self.chores.doubt_name(id, name));
+    }
+}
