@@ -1,0 +1,192 @@
+"""Installs the real agents at pinned versions, and runs them against the mock model."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import mock_model
+from .harness import CHECKOUT, TOOLS, Home
+from .mock_model import Call, Json
+
+PREFIX = TOOLS / "agents"
+LIMIT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    package: str
+    version: str
+    # A glob in node_modules. Native programs are taken as they are, so no install script runs.
+    program: str
+    # From the model's URL: the arguments, and the variables.
+    start: Callable[[str], tuple[list[str], dict[str, str]]]
+    write: Callable[[Path, str], Call]
+    shell: Callable[[str], Call]
+
+    def find_program(self) -> Path | None:
+        return min((PREFIX / "node_modules").glob(self.program), default=None)
+
+    def install(self) -> None:
+        manifest = PREFIX / "node_modules" / self.package / "package.json"
+        if not manifest.exists() or json.loads(manifest.read_text())["version"] != self.version:
+            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--save-exact"]
+            pinned = f"{self.package}@{self.version}"
+            subprocess.run(["npm", "install", "--prefix", PREFIX, *options, pinned], check=True)
+        if not self.find_program():
+            sys.exit(f"{self.package} has no program for this platform")
+
+
+def _start_claude(url: str) -> tuple[list[str], dict[str, str]]:
+    return ["-p", "go"], {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": "dummy",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+
+
+def _start_codex(url: str) -> tuple[list[str], dict[str, str]]:
+    provider = f'{{name="m",base_url="{url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
+    settings = ["-c", "model_provider=m", "-c", f"model_providers.m={provider}"]
+    return ["exec", "-m", "gpt-5.5", *settings, "go"], {"OPENAI_API_KEY": "dummy"}
+
+
+def _start_gemini(url: str) -> tuple[list[str], dict[str, str]]:
+    return ["-m", "gemini-2.5-flash", "--yolo", "-p", "go"], {
+        "GEMINI_API_KEY": "dummy",
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+    }
+
+
+def _start_opencode(url: str) -> tuple[list[str], dict[str, str]]:
+    options = {"baseURL": f"{url}/v1", "apiKey": "dummy"}
+    return ["run", "-m", "anthropic/claude-sonnet-4-5", "go"], {
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"anthropic": {"options": options}}}),
+    }
+
+
+CLAUDE = Agent(
+    "claude",
+    "@anthropic-ai/claude-code",
+    "2.1.358",
+    "@anthropic-ai/claude-code-*/claude",
+    _start_claude,
+    lambda path, text: Call("Write", {"file_path": str(path), "content": text}),
+    lambda command: Call("Bash", {"command": command}),
+)
+CODEX = Agent(
+    "codex",
+    "@openai/codex",
+    "0.177.3",
+    ".bin/codex",
+    _start_codex,
+    lambda path, text: Call(
+        "apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{text.strip()}\n*** End Patch"
+    ),
+    lambda command: Call("exec_command", {"cmd": command, "yield_time_ms": 30000}),
+)
+GEMINI = Agent(
+    "gemini",
+    "@google/gemini-cli",
+    "0.72.0",
+    ".bin/gemini",
+    _start_gemini,
+    lambda path, text: Call("write_file", {"file_path": str(path), "content": text}),
+    lambda command: Call("run_shell_command", {"command": command}),
+)
+OPENCODE = Agent(
+    "opencode",
+    "opencode-ai",
+    "1.19.5",
+    "opencode-linux-*/bin/opencode",
+    _start_opencode,
+    lambda path, text: Call("write", {"filePath": str(path), "content": text}),
+    lambda command: Call("bash", {"command": command, "description": "a scripted step"}),
+)
+AGENTS = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE)}
+
+
+@dataclass
+class Run:
+    stdout: str
+    stderr: str
+    # What the agent told the model about each call.
+    results: list[str]
+
+    @property
+    def answered(self) -> bool:
+        return mock_model.ANSWER in self.stdout
+
+    def __str__(self) -> str:
+        return "\n".join([self.stdout, self.stderr, *self.results])
+
+
+def write_json(path: Path, value: Json) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+def prepare(agent: Agent, home: Home) -> None:
+    """Puts the agent on the home's PATH, and gives it the settings that it cannot start without."""
+    program = agent.find_program()
+    assert program, f"{agent.name} is not installed"
+    (Path(home.env["PATH"].partition(":")[0]) / agent.name).symlink_to(program)
+    if agent is GEMINI:
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+        }
+        write_json(home.path / ".gemini/settings.json", settings)
+
+
+def drive(
+    agent: Agent,
+    home: Home,
+    calls: Sequence[Call],
+    *,
+    guard: Sequence[str | Path] = (),
+    options: Sequence[str] = (),
+    directory: Path | None = None,
+) -> Run:
+    """Has the model make `calls`. `guard` goes before the agent, as in `writeward run --`."""
+    if [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)]:
+        sys.exit("agents run only where loopback is the whole network; see rerun_offline")
+    with mock_model.serve(calls) as model:
+        arguments, variables = agent.start(model.url)
+        done = subprocess.run(
+            [*guard, agent.name, *arguments, *options],
+            cwd=directory or home.repo,
+            env=home.env | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=LIMIT_SECONDS,
+            check=False,
+        )
+        return Run(done.stdout, done.stderr, model.results)
+
+
+def _is_up(interface: str) -> bool:
+    return bool(subprocess.check_output(["ip", "link", "show", "dev", interface, "up"]))
+
+
+def rerun_offline(binary: Path) -> int:
+    """Runs this script again as an ordinary user, in a network namespace with only loopback."""
+    enter, leave = ["unshare", "--net"], []
+    if os.geteuid() != 0:
+        enter += ["--map-current-user", "--keep-caps"]
+        leave = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    raise_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    isolate = [str(CHECKOUT / "scripts/isolate"), "user"]
+    again = [str(Path(sys.argv[0]).resolve()), *sys.argv[1:], "--binary", str(binary)]
+    return subprocess.run(
+        [*enter, *raise_loopback, *leave, *isolate, *again], check=False
+    ).returncode
