@@ -10,6 +10,8 @@ mod record;
 mod repeats;
 mod sink;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 pub use caller::{Caller, Callers, Parent};
 pub use describe::{Places, sentence};

@@ -1,7 +1,11 @@
 //! Commands and their output.
 
+mod allow;
 mod log;
 mod output;
+mod suggest;
+mod summary;
+mod watch;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -24,6 +28,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Log(log::LogArgs),
+    Allow(allow::AllowArgs),
+    Revoke(allow::RevokeArgs),
+    Suggest(suggest::SuggestArgs),
+    Watch(watch::WatchArgs),
 }
 
 /// Runs the command line of this process.
@@ -43,6 +51,10 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Log(args) => log::log(args),
+        Command::Allow(args) => allow::allow(args),
+        Command::Revoke(args) => allow::revoke(args),
+        Command::Suggest(args) => suggest::suggest(args),
+        Command::Watch(args) => watch::watch(args),
     }
 }
 

@@ -3,11 +3,16 @@
 mod address;
 mod channel;
 mod client;
+mod grants;
+mod peer;
 mod protocol;
+mod questions;
+mod server;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, inside};
 pub use client::{Client, Hold, checkpoint, hold};
 pub use protocol::{Choice, Prompt};
+pub use server::Control;
 
 use crate::audit::Places;
 use crate::session::store::Record;

@@ -1,0 +1,187 @@
+//! `allow` and `revoke`.
+
+use crate::fixture::*;
+
+const USER_POLICY: &str = "~/.config/writeward/policy.toml";
+
+#[test]
+fn a_grant_holds_from_allow_until_revoke_and_both_are_logged() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("echo 1 > ~/notes").fails();
+    world
+        .sh("writeward allow '~/notes'")
+        .succeeds()
+        .stdout_has("allowed ~/notes");
+    session
+        .sh("echo 2 > ~/notes && echo x > src/a.rs")
+        .succeeds();
+    world
+        .sh("writeward revoke '~/notes'")
+        .succeeds()
+        .stdout_has("revoked ~/notes");
+    session.sh("echo 3 > ~/notes").fails();
+    session.finish();
+
+    assert_eq!(world.read("~/notes"), "2\n");
+    for op in ["allow", "revoke"] {
+        assert_eq!(
+            world.log().allowed(op, "~/notes").exe.as_deref(),
+            Some(binary())
+        );
+    }
+}
+
+#[test]
+fn a_grant_in_the_repo_adds_to_the_write_set_and_starts_from_the_callers_directory() {
+    let world = World::new();
+    let mut session = world.session("--write README.md");
+    world
+        .command("writeward allow ./a.rs")
+        .dir("src")
+        .run()
+        .succeeds();
+    session
+        .sh("echo x > src/a.rs && echo x > README.md")
+        .succeeds();
+    session.sh("echo x > src/b.rs").fails();
+    session.finish();
+}
+
+#[test]
+fn a_grant_cannot_beat_a_restriction() {
+    let world = World::new();
+    world.write("~/work/denied", "kept");
+    world.write("~/work/hidden", "kept");
+    let mut session = world.session("--deny '~/work/denied' --hide '~/work/hidden'");
+    world
+        .sh("writeward allow '~/work/denied'")
+        .fails()
+        .stderr_has("--deny");
+    world
+        .sh("writeward allow '~/work/hidden'")
+        .fails()
+        .stderr_has("--hide");
+    world
+        .sh("writeward allow .git/hooks")
+        .fails()
+        .stderr_has("protection");
+    world.sh("writeward allow '~/work'").succeeds();
+    session.sh("echo x > ~/work/other").succeeds();
+    for script in [
+        "echo x > ~/work/denied",
+        "echo x > ~/work/hidden",
+        "cat ~/work/hidden",
+        "echo x > .git/hooks/x",
+    ] {
+        session.sh(script).fails();
+    }
+    session.finish();
+    assert_eq!(
+        [world.read("~/work/denied"), world.read("~/work/hidden")],
+        ["kept"; 2]
+    );
+}
+
+#[test]
+fn revoke_stops_a_descriptor_that_is_already_open() {
+    let world = World::new();
+    let mut session = world.session("--write '~/notes'");
+    session
+        .sh("exec 3>>~/notes 4>>README.md; echo before >&3")
+        .succeeds();
+    world.sh("writeward revoke '~/notes'").succeeds();
+    session.sh("echo after >&3").fails();
+    session.sh("echo unaffected >&4").succeeds();
+    session.finish();
+    assert_eq!(world.read("~/notes"), "before\n");
+}
+
+#[test]
+fn what_cannot_take_effect_is_an_error() {
+    let world = World::new();
+    world
+        .sh("writeward allow x")
+        .exits(125)
+        .stderr_has("no session");
+    let session = world.session("");
+    world.sh("writeward revoke '~/never-granted'").exits(125);
+    world
+        .sh("writeward allow /tmp/in-a-lane")
+        .exits(125)
+        .stderr_has("--write");
+    world
+        .sh("writeward allow \"$(printf %070000d 0)\"")
+        .exits(125)
+        .stderr_has("64 KiB");
+    session.finish();
+    world
+        .sh("writeward allow x")
+        .exits(125)
+        .stderr_has("has ended");
+}
+
+#[test]
+fn with_two_live_sessions_only_the_named_one_changes() {
+    let world = World::new();
+    let mut first = world.session("");
+    let id = world
+        .only_session_dir()
+        .file_name()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
+    let mut second = world.session("");
+    world
+        .sh("writeward allow '~/notes'")
+        .exits(125)
+        .stderr_has(&id);
+    world
+        .sh(&format!("writeward allow --session {id} '~/notes'"))
+        .succeeds();
+    second.sh("echo x > ~/notes").fails();
+    first.sh("echo x > ~/notes").succeeds();
+    first.finish();
+    second.finish();
+}
+
+#[test]
+fn a_saved_grant_keeps_comments_and_holds_for_later_sessions_of_this_repo_only() {
+    let world = World::new();
+    let original = "# my own words\ndeny = [\"*.pem\"] # and more\n";
+    world.write(USER_POLICY, original);
+    let mut session = world.session("");
+    world
+        .sh("writeward allow --save '~/notes'")
+        .succeeds()
+        .stdout_has("policy.toml");
+    session.sh("echo x > ~/notes").succeeds();
+    session.finish();
+    world
+        .sh("writeward allow --save docs")
+        .succeeds()
+        .stdout_has("no session is running");
+
+    assert!(world.read(USER_POLICY).starts_with(original));
+    world
+        .guarded("", "echo y > ~/notes && echo y > src/a.rs")
+        .succeeds();
+    world
+        .guarded_command("", "echo z > ~/notes")
+        .dir("~/neighbour")
+        .run()
+        .fails();
+    assert_eq!(world.read("~/notes"), "y\n");
+}
+
+#[test]
+fn a_state_directory_may_lie_deeper_than_a_socket_address_is_long() {
+    let mut world = World::new();
+    let deep = world.home.join("d".repeat(120));
+    world.set_env("XDG_STATE_HOME", deep.to_str().unwrap());
+    let mut session = world.session("");
+    world.sh("writeward allow '~/notes'").succeeds();
+    session.sh("echo x > ~/notes").succeeds();
+    session.finish();
+}

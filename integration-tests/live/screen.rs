@@ -1,0 +1,91 @@
+//! `writeward watch` on a real terminal, with tmux to tell what the terminal shows.
+
+use crate::fixture::*;
+
+const TMUX: &str = "tmux -u -f /dev/null -S tmux.sock";
+
+pub struct Screen<'w> {
+    world: &'w World,
+    server: Option<Process>,
+}
+
+impl<'w> Screen<'w> {
+    /// Starts `watch`, and returns once it is on the screen. The shell stays when it ends.
+    pub fn open(world: &'w World) -> Self {
+        let server = world
+            .command(&format!("exec {TMUX} -D"))
+            .dir(&world.root)
+            .spawn();
+        let screen = Self {
+            world,
+            server: Some(server),
+        };
+        eventually("tmux listens", || world.root.join("tmux.sock").exists());
+        let script = "writeward watch; echo \"watch ended with $?\"; stty -a; exec cat";
+        screen.tmux(&format!(
+            "new-session -d -x 150 -y 36 -c ~/repo {}",
+            quote(script)
+        ));
+        screen.shows("Changed files");
+        screen
+    }
+
+    pub fn text(&self) -> String {
+        self.tmux("capture-pane -p")
+    }
+
+    /// Waits until `text` is on the screen, and returns the whole screen.
+    #[track_caller]
+    pub fn shows(&self, text: &str) -> String {
+        self.wait(&format!("shows {text:?}"), |screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    pub fn loses(&self, text: &str) {
+        self.wait(&format!("loses {text:?}"), |screen| !screen.contains(text));
+    }
+
+    /// Types keys, in tmux's names.
+    pub fn press(&self, keys: &str) {
+        self.tmux(&format!("send-keys {keys}"));
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.tmux(&format!("resize-window -x {columns} -y {rows}"));
+    }
+
+    #[track_caller]
+    fn wait(&self, what: &str, condition: impl Fn(&str) -> bool) -> String {
+        let deadline = std::time::Instant::now() + PATIENCE / 2;
+        loop {
+            let screen = self.text();
+            if condition(&screen) {
+                return screen;
+            }
+            assert!(
+                std::time::Instant::now() < deadline,
+                "the screen never {what}:\n{screen}"
+            );
+            std::thread::sleep(std::time::Duration::from_millis(30));
+        }
+    }
+
+    fn tmux(&self, arguments: &str) -> String {
+        let outcome = self
+            .world
+            .command(&format!("{TMUX} {arguments}"))
+            .dir(&self.world.root)
+            .run();
+        outcome.succeeds().stdout.clone()
+    }
+}
+
+impl Drop for Screen<'_> {
+    fn drop(&mut self) {
+        self.world
+            .command(&format!("{TMUX} kill-server"))
+            .dir(&self.world.root)
+            .run();
+        self.server.take().map(Process::wait);
+    }
+}

@@ -1,0 +1,87 @@
+//! `writeward watch`.
+
+use nix::sys::signal::Signal;
+
+use super::screen::Screen;
+use super::{HOSTILE, HOSTILE_SHOWN};
+use crate::fixture::*;
+
+#[test]
+fn it_shows_the_feed_the_files_and_the_writers_and_gives_the_terminal_back() {
+    let world = World::new();
+    let mut session = world.session("");
+    let screen = Screen::open(&world);
+    session
+        .sh(&format!("mkdir made; touch ~/{HOSTILE}"))
+        .fails();
+    screen.shows(HOSTILE_SHOWN);
+    let shown = screen.shows("1 change allowed");
+    for part in [
+        "live",
+        "Changed files (1)",
+        "Refused (1)",
+        "mkdir (pid ",
+        "outside the write set",
+    ] {
+        assert!(shown.contains(part), "no {part} in\n{shown}");
+    }
+    screen.press("d");
+    assert!(!screen.shows("refusals only)").contains("allow mkdir"));
+
+    session.finish();
+    screen.shows("ended");
+    screen.press("C-c");
+    screen.shows("watch ended with 0");
+    screen.shows(" icanon");
+}
+
+#[test]
+fn a_key_allows_the_selected_path_and_no_other() {
+    let world = World::new();
+    let mut session = world.session("--deny secret");
+    session
+        .sh("touch secret; touch ~/first; touch ~/'w*ld'")
+        .fails();
+    let screen = Screen::open(&world);
+    screen.shows("Refused (3)");
+    screen.press("a");
+    screen.shows("no grant lifts");
+    screen.press("Down Down a");
+    screen.shows("allowed ~/w");
+    session.sh("touch ~/'w*ld'").succeeds();
+    for script in ["touch secret", "touch ~/first", "touch ~/wild"] {
+        session.sh(script).fails();
+    }
+    session.finish();
+}
+
+#[test]
+fn it_keeps_up_with_a_flood_a_tiny_window_and_a_suspended_session() {
+    let world = World::new();
+    let mut session = world.session("--ask README.md");
+    let screen = Screen::open(&world);
+    world.flood_log(20_000);
+    session.begin("echo x > README.md");
+    screen.shows("Allow this write?");
+    for (rows, columns) in [(1, 1), (3, 7), (36, 150)] {
+        screen.resize(rows, columns);
+        std::thread::sleep(std::time::Duration::from_millis(120));
+    }
+    screen.shows("20000 refused");
+    screen.press("y");
+    session.end().succeeds();
+
+    session.process.signal(Signal::SIGSTOP);
+    screen.press("d");
+    screen.shows("refusals only)");
+    session.process.signal(Signal::SIGCONT);
+    session.finish();
+}
+
+#[test]
+fn without_a_terminal_it_points_to_the_log() {
+    World::new()
+        .sh("writeward watch")
+        .exits(125)
+        .stderr_has("log --follow");
+}

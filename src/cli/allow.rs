@@ -1,0 +1,113 @@
+//! `writeward allow` and `writeward revoke`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::policy::{self, Flags, Launch};
+use crate::session::control::{self, Client};
+use crate::session::store::{Record, Selector};
+use crate::text::printable;
+
+/// Let a running session write to more paths, from now on
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward allow '~/notes'
+  writeward allow --save ../sibling-repo/docs")]
+pub struct AllowArgs {
+    /// What to make writable, as for --write. It only adds, and cannot beat a restriction
+    pattern: OsString,
+
+    /// Also keep the grant in your policy file, for this repo only. Needs no running session
+    #[arg(long)]
+    save: bool,
+
+    #[command(flatten)]
+    selector: Selector,
+}
+
+/// Take a grant away from a running session, and stop files that are open under it
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  writeward revoke '~/notes'")]
+pub struct RevokeArgs {
+    /// The pattern that was granted, by `allow`, a flag or a policy file
+    pattern: OsString,
+
+    #[command(flatten)]
+    selector: Selector,
+}
+
+pub fn allow(args: AllowArgs) -> Result<ExitCode> {
+    ensure_outside("allow")?;
+    let cwd = working_dir()?;
+    if args.save && args.selector.session.is_none() && !any_live(&args.selector) {
+        return save_only(&args, &cwd);
+    }
+    let session = args.selector.for_live()?;
+    let message =
+        Client::connect(&session)?.allow(&args.pattern, &unmirrored(cwd, &session), args.save)?;
+    report(&format!("session {}: {message}", session.id))
+}
+
+pub fn revoke(args: RevokeArgs) -> Result<ExitCode> {
+    ensure_outside("revoke")?;
+    let session = args.selector.for_live()?;
+    let message =
+        Client::connect(&session)?.revoke(&args.pattern, &unmirrored(working_dir()?, &session))?;
+    report(&format!("session {}: {message}", session.id))
+}
+
+/// Only gives a better message: what keeps a session out is its confinement and the socket's peer check.
+pub(super) fn ensure_outside(command: &str) -> Result<()> {
+    ensure!(
+        control::inside().is_none(),
+        "`writeward {command}` does not work inside a session; ask the user to run it in another terminal"
+    );
+    Ok(())
+}
+
+pub(super) fn any_live(selector: &Selector) -> bool {
+    selector
+        .candidates()
+        .is_ok_and(|sessions| sessions.iter().any(Record::is_live))
+}
+
+fn save_only(args: &AllowArgs, cwd: &Path) -> Result<ExitCode> {
+    let flags = Flags {
+        repo: args.selector.repo.clone(),
+        ..Flags::default()
+    };
+    let policy = policy::load(&Launch {
+        flags,
+        ..Launch::default()
+    })?;
+    // A grant that a restriction overrules is not worth keeping.
+    policy.with_grant(&args.pattern, cwd)?;
+    let file = policy.save_grant(&args.pattern, cwd)?;
+    report(&format!(
+        "no session is running; saved the grant for this repo in {}",
+        printable(file)
+    ))
+}
+
+fn working_dir() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot tell the working directory")
+}
+
+/// In a mounted mirror, `./x` means the file that is mirrored.
+fn unmirrored(dir: PathBuf, session: &Record) -> PathBuf {
+    let mountpoint = session.mountpoint.as_ref();
+    let within = mountpoint.and_then(|mountpoint| dir.strip_prefix(mountpoint).ok());
+    within
+        .map(|within| session.repo.join(within))
+        .unwrap_or(dir)
+}
+
+fn report(message: &str) -> Result<ExitCode> {
+    writeln!(io::stdout(), "{message}")?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,181 @@
+//! Paths that `suggest` will not propose, though the policy would let a person grant them.
+
+use std::path::{Path, PathBuf};
+
+use crate::policy::PROTECTED_NAMES;
+use crate::session::store::Record;
+
+const START_UP: &str = "a shell start-up file, which runs outside the guard";
+const RUNS_LATER: &str = "what is put here runs later, outside the guard";
+const TOOL_CONFIG: &str =
+    "configuration that can make a tool run code outside the guard; grant it with --ask";
+
+/// Relative to the home directory, unless absolute.
+const SENSITIVE: &[(&str, &[&str])] = &[
+    (
+        START_UP,
+        &[
+            ".bashrc",
+            ".bashrc.d",
+            ".bash_aliases",
+            ".bash_login",
+            ".bash_logout",
+            ".bash_profile",
+            ".profile",
+            ".zshrc",
+            ".zshenv",
+            ".zprofile",
+            ".zlogin",
+            ".zlogout",
+            ".oh-my-zsh",
+            ".config/zsh",
+            ".config/fish",
+            ".config/nushell",
+            ".cshrc",
+            ".tcshrc",
+            ".login",
+            ".kshrc",
+            ".mkshrc",
+            ".xonshrc",
+            ".xinitrc",
+            ".xprofile",
+            ".xsession",
+            ".xsessionrc",
+            ".cargo/env",
+            ".local/bin/env",
+        ],
+    ),
+    (
+        RUNS_LATER,
+        &[
+            "bin",
+            ".local/bin",
+            ".cargo/bin",
+            "go/bin",
+            ".config/autostart",
+            ".config/environment.d",
+            ".config/systemd",
+            ".local/share/applications",
+            ".local/share/bash-completion",
+            ".local/share/systemd",
+            "Library/LaunchAgents",
+            "/bin",
+            "/sbin",
+            "/usr",
+            "/var/spool/cron",
+        ],
+    ),
+    (
+        TOOL_CONFIG,
+        &[
+            ".gitconfig",
+            ".config/git",
+            ".ssh",
+            ".npmrc",
+            ".yarnrc",
+            ".yarnrc.yml",
+            ".cargo/config",
+            ".cargo/config.toml",
+            ".config/pip",
+            ".config/direnv",
+            ".config/nvim",
+            ".vim",
+            ".vimrc",
+            ".emacs",
+            ".emacs.d",
+            ".tmux.conf",
+            "/etc",
+            "/private/etc",
+        ],
+    ),
+];
+
+/// Directories in the home that unrelated programs share.
+const SHARED: &[&str] = &[
+    ".cache",
+    ".config",
+    ".local/share",
+    ".local/state",
+    "Desktop",
+    "Documents",
+    "Downloads",
+    "Library/Caches",
+];
+
+pub struct Caution {
+    home: PathBuf,
+    working_dirs: Vec<PathBuf>,
+    sensitive: Vec<(PathBuf, &'static str)>,
+}
+
+impl Caution {
+    pub fn new(session: &Record) -> Self {
+        let mut sensitive = Vec::new();
+        for (why, names) in SENSITIVE {
+            for path in names.iter().map(|name| session.home.join(name)) {
+                // The log has the targets of symlinks, and dotfiles are often links into a checkout.
+                sensitive.extend(path.canonicalize().ok().map(|target| (target, *why)));
+                sensitive.push((path, *why));
+            }
+        }
+        // A project may well live under /usr or /etc.
+        sensitive
+            .retain(|(path, _)| !session.home.starts_with(path) && !session.repo.starts_with(path));
+        Self {
+            home: session.home.clone(),
+            working_dirs: session.working_dirs.clone(),
+            sensitive,
+        }
+    }
+
+    /// Why a grant of `path` would be unwise.
+    pub fn objection(&self, path: &Path) -> Option<&'static str> {
+        if self.home.starts_with(path) {
+            return Some("this would grant the whole home");
+        }
+        for (sensitive, why) in &self.sensitive {
+            if path.starts_with(sensitive) {
+                return Some(why);
+            }
+            if sensitive.starts_with(path) {
+                return Some("this would also grant files that run outside the guard");
+            }
+        }
+        self.is_unprotected_checkout_file(path)
+            .then_some("a checkout's git state or tool settings; --add-dir grants a checkout with its protections")
+    }
+
+    /// Whether granting the directory `dir` would give away much more than was asked for in it.
+    pub fn is_too_wide(&self, dir: &Path) -> bool {
+        let is_checkout = |dir: &Path| dir.join(".git").exists();
+        let holds_checkout = || {
+            dir.read_dir()
+                .is_ok_and(|entries| entries.flatten().any(|entry| is_checkout(&entry.path())))
+        };
+        self.objection(dir).is_some()
+            || dir.parent().is_none_or(|parent| parent.parent().is_none())
+            || SHARED.iter().any(|shared| self.home.join(shared) == dir)
+            || self
+                .working_dirs
+                .iter()
+                .any(|working| working.starts_with(dir))
+            || is_checkout(dir)
+            || holds_checkout()
+    }
+
+    /// Built-in protection holds in the working directories only, so elsewhere a grant would open these.
+    fn is_unprotected_checkout_file(&self, path: &Path) -> bool {
+        let top_names = || {
+            PROTECTED_NAMES
+                .iter()
+                .filter_map(|name| name.split('/').next())
+                .chain([".git"])
+        };
+        // A home may itself lie in a checkout's `.claude/worktrees`.
+        let below_home = path.strip_prefix(&self.home).unwrap_or(path);
+        !self.working_dirs.iter().any(|dir| path.starts_with(dir))
+            && below_home
+                .iter()
+                .any(|name| top_names().any(|top| name == top))
+    }
+}

@@ -1,0 +1,170 @@
+//! Folds refusals into few grants, one record at a time and in bounded memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use super::caution::Caution;
+use crate::audit::{Op, Record, sentence};
+use crate::policy::{OUTSIDE_WRITE_SET, is_temp_shaped, saved_through};
+use crate::session::store;
+
+/// This many grants in one directory become a grant of the directory.
+const SIBLINGS_FOR_A_DIRECTORY: usize = 3;
+const MAX_GRANTS: usize = 500;
+const MAX_WITHHELD: usize = 100;
+const MAX_NAMES: usize = 5;
+
+/// Who was refused, and how often.
+#[derive(Default)]
+pub struct Need {
+    pub programs: BTreeSet<String>,
+    pub ops: BTreeSet<Op>,
+    pub count: u64,
+}
+
+pub struct Plan<'a> {
+    pub grants: BTreeMap<PathBuf, Need>,
+    /// By what was refused, safe to print, with the reason.
+    pub withheld: BTreeMap<String, (String, Need)>,
+    /// Refusals that the log only counted, or that did not fit.
+    pub unlisted: u64,
+    session: &'a store::Record,
+    caution: Caution,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(session: &'a store::Record) -> Self {
+        Self {
+            grants: BTreeMap::new(),
+            withheld: BTreeMap::new(),
+            unlisted: 0,
+            session,
+            caution: Caution::new(session),
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        if record.allowed || record.expected {
+            return;
+        }
+        if record.sample {
+            self.unlisted = self.unlisted.saturating_add(record.count);
+            return;
+        }
+        let Some(path) = record.refused_path() else {
+            let why = "a connection; `net` lists the hosts that may be reached";
+            return self.withhold(self.session.places().target(record), why.to_owned(), record);
+        };
+        let is_grantable = record.rule.starts_with(OUTSIDE_WRITE_SET);
+        match self
+            .grants
+            .range_mut::<Path, _>((Bound::Unbounded, Bound::Included(path)))
+            .next_back()
+        {
+            Some((grant, need)) if is_grantable && path.starts_with(grant) => {
+                need.merge(Need::of(record))
+            }
+            _ => match self.smallest_grant(path, record) {
+                Ok(grant) => self.grant(grant, Need::of(record)),
+                Err(why) => self.withhold(self.session.places().short(path), why, record),
+            },
+        }
+    }
+
+    fn smallest_grant(&self, path: &Path, record: &Record) -> Result<PathBuf, String> {
+        if !record.rule.starts_with(OUTSIDE_WRITE_SET) {
+            return Err(sentence(&record.rule));
+        }
+        // git's files only make sense together, and its hooks and config stay protected.
+        let git_dir = self.session.repo.join(".git");
+        if path.starts_with(&git_dir) {
+            return Ok(git_dir);
+        }
+        let target = saved_through(path).unwrap_or_else(|| path.to_owned());
+        if let Some(why) = self.caution.objection(&target) {
+            return Err(why.to_owned());
+        }
+        if let (Some(dir), Some(name)) = (target.parent(), target.file_name())
+            && is_temp_shaped(name)
+        {
+            return match self.caution.is_too_wide(dir) {
+                true => Err("a temporary name; grant the file that it was to replace".to_owned()),
+                false => Ok(dir.to_owned()),
+            };
+        }
+        if target.is_dir() && self.caution.is_too_wide(&target) {
+            return Err(
+                "a grant of this directory would cover far more than was asked for".to_owned(),
+            );
+        }
+        if target.to_str().is_none() {
+            return Err(
+                "its name is not UTF-8, so a policy file cannot hold it; --write can".to_owned(),
+            );
+        }
+        Ok(target)
+    }
+
+    fn grant(&mut self, path: PathBuf, mut need: Need) {
+        if let Some(covering) = path
+            .ancestors()
+            .find(|ancestor| self.grants.contains_key(*ancestor))
+        {
+            return self
+                .grants
+                .entry(covering.to_owned())
+                .or_default()
+                .merge(need);
+        }
+        for (_, covered) in self
+            .grants
+            .extract_if(path.clone().., |grant, _| grant.starts_with(&path))
+        {
+            need.merge(covered);
+        }
+        if self.grants.len() >= MAX_GRANTS {
+            self.unlisted = self.unlisted.saturating_add(need.count);
+            return;
+        }
+        let dir = path.parent().unwrap_or(&path).to_owned();
+        self.grants.insert(path, need);
+        let siblings = self
+            .grants
+            .keys()
+            .filter(|grant| grant.parent() == Some(&dir))
+            .count();
+        if siblings == SIBLINGS_FOR_A_DIRECTORY && !self.caution.is_too_wide(&dir) {
+            self.grant(dir, Need::default());
+        }
+    }
+
+    fn withhold(&mut self, subject: String, why: String, record: &Record) {
+        if self.withheld.len() < MAX_WITHHELD || self.withheld.contains_key(&subject) {
+            let (_, need) = self
+                .withheld
+                .entry(subject)
+                .or_insert((why, Need::default()));
+            need.merge(Need::of(record));
+        } else {
+            self.unlisted = self.unlisted.saturating_add(record.count);
+        }
+    }
+}
+
+impl Need {
+    fn of(record: &Record) -> Self {
+        Self {
+            programs: [record.caller.program()].into(),
+            ops: [record.op].into(),
+            count: record.count,
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        let room = MAX_NAMES.saturating_sub(self.programs.len());
+        self.programs.extend(other.programs.into_iter().take(room));
+        self.ops.extend(other.ops);
+        self.count = self.count.saturating_add(other.count);
+    }
+}

@@ -1,0 +1,149 @@
+//! Explains failures whose cause the list of refusals does not make plain.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::audit::{Caller, Op, Places, Tally};
+use crate::policy::{Act, Outcome, Policy};
+use crate::text::shell_word;
+
+const MAX_NAMED_FILES: usize = 5;
+
+pub fn all(tally: &Tally, policy: &Policy, places: Places) -> Vec<String> {
+    let agent =
+        std::env::var_os("SSH_AUTH_SOCK").and_then(|path| Path::new(&path).canonicalize().ok());
+    let closed: Vec<ClosedSocket> = tally
+        .sockets
+        .iter()
+        .filter(|(path, _)| !policy.sockets().contains(path))
+        .filter_map(|(path, caller)| {
+            let service = Service::at(path, agent.as_deref(), policy)?;
+            Some(ClosedSocket {
+                path,
+                caller,
+                service,
+            })
+        })
+        .collect();
+    let mut hints: Vec<String> = kept_from_git(tally, places).into_iter().collect();
+    hints.extend(closed.iter().map(|socket| socket.hint(places)));
+    hints.extend(failed_push(tally, &closed, policy));
+    hints
+}
+
+/// git warns about a file that it cannot replace and goes on, so the checkout only looks complete.
+fn kept_from_git(tally: &Tally, places: Places) -> Option<String> {
+    let in_git_dir = |path: &Path| path.iter().any(|name| name == ".git");
+    let mut kept: Vec<&PathBuf> = tally
+        .refusals
+        .iter()
+        .filter(|refusal| refusal.op == Op::Unlink && refusal.caller.program() == "git")
+        .filter_map(|refusal| refusal.path.as_ref())
+        .filter(|path| {
+            path.starts_with(places.repo)
+                && !in_git_dir(path.strip_prefix(places.repo).unwrap_or(path))
+        })
+        .collect();
+    let more = kept.len().saturating_sub(MAX_NAMED_FILES);
+    kept.truncate(MAX_NAMED_FILES);
+    let mut names = kept
+        .iter()
+        .map(|path| places.short(path))
+        .collect::<Vec<_>>()
+        .join(", ");
+    if more > 0 {
+        names += &format!(" and {more} more");
+    }
+    (!kept.is_empty()).then(|| {
+        format!(
+            "kept intact, though git tried to replace or remove it: {names}. \
+             `git diff`, outside the session, shows how that differs from the commit"
+        )
+    })
+}
+
+/// The mirror cannot tell a push from a fetch, only that git went looking for credentials.
+fn failed_push(tally: &Tally, closed: &[ClosedSocket], policy: &Policy) -> Option<String> {
+    let at_agent = closed
+        .iter()
+        .filter(|socket| socket.service == Service::SshAgent);
+    let at_keys = tally
+        .refusals
+        .iter()
+        .filter(|refusal| refusal.op == Op::Read);
+    let mut callers = at_agent
+        .map(|socket| socket.caller)
+        .chain(at_keys.map(|refusal| &refusal.caller));
+    let in_force = policy.profiles().iter().any(|name| name == "git-push");
+    (!in_force && callers.any(is_git_transport)).then(|| {
+        "git could not reach your credentials. To push, add --profile git-push: \
+         it opens the ssh-agent's socket and uncovers no key"
+            .to_owned()
+    })
+}
+
+fn is_git_transport(caller: &Caller) -> bool {
+    let is_git = |program: String| program == "git" || program.starts_with("git-");
+    caller.parents.iter().any(|parent| is_git(parent.program()))
+}
+
+struct ClosedSocket<'a> {
+    path: &'a Path,
+    caller: &'a Caller,
+    service: Service,
+}
+
+impl ClosedSocket<'_> {
+    fn hint(&self, places: Places) -> String {
+        let (name, price) = match self.service {
+            Service::SshAgent => (
+                "the ssh-agent",
+                "lets it log in and sign with every key that the agent holds",
+            ),
+            Service::GpgAgent => ("the gpg-agent", "lets it sign and decrypt with your keys"),
+            Service::Docker => (
+                "Docker",
+                "lets it start a container that writes anywhere, which ends the guard",
+            ),
+            Service::Podman => (
+                "Podman",
+                "lets it start a container that writes anywhere, which ends the guard",
+            ),
+            Service::SessionBus => (
+                "D-Bus",
+                "lets it read your keyring and start programs outside the guard",
+            ),
+        };
+        format!(
+            "{} looked for {name} at {}, which is closed. To open it: --socket {}, which {price}",
+            self.caller.process(),
+            places.short(self.path),
+            shell_word(self.path),
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Service {
+    SshAgent,
+    GpgAgent,
+    Docker,
+    Podman,
+    SessionBus,
+}
+
+impl Service {
+    fn at(path: &Path, ssh_agent: Option<&Path>, policy: &Policy) -> Option<Self> {
+        // gpg starts an agent of its own where it may, and the session can reach that one.
+        let may_be_the_sessions =
+            || policy.judge(path, Act::PlaceSpecial).outcome == Outcome::Allow;
+        match path.file_name().and_then(OsStr::to_str) {
+            _ if Some(path) == ssh_agent => Some(Self::SshAgent),
+            Some("docker.sock") => Some(Self::Docker),
+            Some("podman.sock") => Some(Self::Podman),
+            Some("S.gpg-agent") if !may_be_the_sessions() => Some(Self::GpgAgent),
+            Some("bus") if path.starts_with("/run/user") => Some(Self::SessionBus),
+            _ => None,
+        }
+    }
+}

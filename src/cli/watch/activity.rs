@@ -1,0 +1,158 @@
+//! What `watch` remembers of the log. Every part is bounded, so a session of any length fits.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use lru::LruCache;
+
+use crate::audit::{Op, Record};
+use crate::policy::{OUTSIDE_WRITE_SET, saved_through};
+
+/// More than any terminal has rows.
+const FEED_LENGTH: usize = 300;
+const MAX_REFUSALS: usize = 500;
+const MAX_FILES: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+const MAX_WRITERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+pub struct Activity {
+    pub allowed: u64,
+    pub refused: u64,
+    /// Oldest first.
+    pub feed: VecDeque<Record>,
+    /// The feed without what was allowed.
+    pub refusal_feed: VecDeque<Record>,
+    /// One for each path or host, oldest first.
+    pub refusals: VecDeque<Refusal>,
+    /// The latest operation on each changed path.
+    pub files: LruCache<PathBuf, Op>,
+    pub writers: LruCache<(Option<u32>, Option<PathBuf>), Writer>,
+}
+
+pub struct Refusal {
+    /// Never reused, so that a selection stays on its row as others come and go.
+    pub number: u64,
+    /// What the row shows and a key grants. For a temporary name, which never recurs, that is the
+    /// file that it was to replace.
+    pub path: Option<PathBuf>,
+    /// The latest one, with `count` as the total.
+    pub record: Record,
+    /// A grant has covered it since.
+    pub granted: bool,
+}
+
+pub struct Writer {
+    pub process: String,
+    pub allowed: u64,
+    pub refused: u64,
+}
+
+impl Activity {
+    pub fn new() -> Self {
+        Self {
+            allowed: 0,
+            refused: 0,
+            feed: VecDeque::new(),
+            refusal_feed: VecDeque::new(),
+            refusals: VecDeque::new(),
+            files: LruCache::sparse(MAX_FILES),
+            writers: LruCache::sparse(MAX_WRITERS),
+        }
+    }
+
+    pub fn add(&mut self, record: Record) {
+        match (record.allowed, record.op) {
+            (true, Op::Allow | Op::Revoke) => self.mark_granted(&record),
+            (true, op) if op.is_change() => self.add_change(&record),
+            (true, _) => {}
+            (false, _) => self.add_refusal(&record),
+        }
+        push_bounded(&mut self.feed, record, FEED_LENGTH);
+    }
+
+    fn add_change(&mut self, record: &Record) {
+        self.allowed += 1;
+        self.writer(record).allowed += 1;
+        if let (Op::Rename, Some(old_name)) = (record.op, &record.path) {
+            self.files.pop(old_name);
+        }
+        if let Some(path) = record.to.as_ref().or(record.path.as_ref())
+            && !record.scratch
+        {
+            self.files.put(path.clone(), record.op);
+        }
+    }
+
+    fn add_refusal(&mut self, record: &Record) {
+        push_bounded(&mut self.refusal_feed, record.clone(), FEED_LENGTH);
+        if record.expected {
+            return;
+        }
+        self.refused = self.refused.saturating_add(record.count);
+        let writer = self.writer(record);
+        writer.refused = writer.refused.saturating_add(record.count);
+        if record.sample {
+            return;
+        }
+        let path = record
+            .refused_path()
+            .map(|path| saved_through(path).unwrap_or_else(|| path.to_owned()));
+        let same_target = |known: &&mut Refusal| {
+            known.path.as_deref().map(Path::as_os_str) == path.as_deref().map(Path::as_os_str)
+                && known.record.host == record.host
+        };
+        if let Some(known) = self.refusals.iter_mut().find(same_target) {
+            let count = known.record.count.saturating_add(record.count);
+            (known.record, known.granted) = (
+                Record {
+                    count,
+                    ..record.clone()
+                },
+                false,
+            );
+        } else {
+            let number = self.refusals.back().map_or(0, |last| last.number + 1);
+            let refusal = Refusal {
+                number,
+                path,
+                record: record.clone(),
+                granted: false,
+            };
+            push_bounded(&mut self.refusals, refusal, MAX_REFUSALS);
+        }
+    }
+
+    fn mark_granted(&mut self, change: &Record) {
+        let Some(root) = &change.path else { return };
+        for refusal in &mut self.refusals {
+            let is_covered = refusal
+                .path
+                .as_ref()
+                .is_some_and(|path| path.starts_with(root));
+            if is_covered
+                && (refusal.path == change.path
+                    || refusal.record.rule.starts_with(OUTSIDE_WRITE_SET))
+            {
+                refusal.granted = change.op == Op::Allow;
+            }
+        }
+    }
+
+    fn writer(&mut self, record: &Record) -> &mut Writer {
+        let caller = &record.caller;
+        let new = || Writer {
+            process: caller.process(),
+            allowed: 0,
+            refused: 0,
+        };
+        self.writers
+            .get_or_insert_mut((caller.pid, caller.exe.clone()), new)
+    }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
+    if queue.len() == limit {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}

@@ -1,0 +1,67 @@
+//! Talks to the session on a thread of its own, so that the screen stays alive while the session is
+//! suspended or busy.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::session::control::{Choice, Client, Prompt};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub enum Order {
+    Answer(Prompt, Choice),
+    Allow { pattern: OsString, save: bool },
+}
+
+pub enum News {
+    Questions(Vec<Prompt>),
+    /// How an order went.
+    Outcome(Result<String>),
+    /// The session can no longer be steered.
+    Lost(anyhow::Error),
+}
+
+pub struct Link {
+    pub orders: Sender<Order>,
+    pub news: Receiver<News>,
+}
+
+impl Link {
+    pub fn open(client: Client, repo: PathBuf) -> Self {
+        let ((orders, inbox), (outbox, news)) = (channel(), channel());
+        std::thread::spawn(move || {
+            if let Err(error) = relay(client, &repo, &inbox, &outbox) {
+                let _ = outbox.send(News::Lost(error));
+            }
+        });
+        Self { orders, news }
+    }
+}
+
+fn relay(
+    mut client: Client,
+    repo: &Path,
+    orders: &Receiver<Order>,
+    news: &Sender<News>,
+) -> Result<()> {
+    loop {
+        news.send(News::Questions(client.questions()?))?;
+        let outcome = match orders.recv_timeout(POLL_INTERVAL) {
+            Ok(Order::Allow { pattern, save }) => client.allow(&pattern, repo, save),
+            Ok(Order::Answer(prompt, choice)) => {
+                client.answer(prompt.id, choice).map(|()| match choice {
+                    Choice::Once => format!("allowed once: {}", prompt.target),
+                    Choice::ForSession => format!("allowed for this session: {}", prompt.target),
+                    Choice::No => format!("refused: {}", prompt.target),
+                })
+            }
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        news.send(News::Outcome(outcome))?;
+    }
+}

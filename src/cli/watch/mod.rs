@@ -1,0 +1,136 @@
+//! `writeward watch`.
+
+mod activity;
+mod link;
+mod state;
+mod view;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::tz::TimeZone;
+use nix::sys::signal::{SigSet, Signal};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+
+use super::allow::{any_live, ensure_outside};
+use crate::audit::Reader;
+use crate::session::control::Client;
+use crate::session::store::Selector;
+use link::Link;
+use state::State;
+
+/// The longest that one frame waits for a key, and the longest that it reads the log.
+const FRAME: Duration = Duration::from_millis(50);
+
+/// Watch a session live, answer its questions and allow what it was refused
+#[derive(clap::Args)]
+#[command(after_help = "Keys:
+  y, s, n     answer a question: once, for this session, no. Unanswered, it is refused after 60 seconds
+  up, down    select a refused path
+  a, A        allow it; allow it and save the grant for this repo
+  d           show refusals only
+  q           quit
+
+`writeward log --follow` is the plain equivalent.")]
+pub struct WatchArgs {
+    #[command(flatten)]
+    selector: Selector,
+}
+
+pub fn watch(args: WatchArgs) -> Result<ExitCode> {
+    ensure_outside("watch")?;
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        "`watch` needs a terminal; `writeward log --follow` prints the same records"
+    );
+    let live = any_live(&args.selector);
+    let session = if live {
+        args.selector.for_live()?
+    } else {
+        args.selector.for_reading()?
+    };
+    let reader = Reader::open(&session.log_path())?;
+    let client = live.then(|| Client::connect(&session)).transpose()?;
+
+    restore_terminal_on_signal()?;
+    let link = client.map(|client| Link::open(client, session.repo.clone()));
+    let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
+    let outcome = show(
+        &mut terminal,
+        State::new(session, live),
+        reader,
+        link.as_ref(),
+    );
+    ratatui::try_restore()?;
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+fn show(
+    terminal: &mut DefaultTerminal,
+    mut state: State,
+    mut reader: Reader,
+    link: Option<&Link>,
+) -> Result<()> {
+    let zone = TimeZone::system();
+    loop {
+        let was_asking = !state.questions.is_empty();
+        for news in link.into_iter().flat_map(|link| link.news.try_iter()) {
+            state.hear(news, Instant::now());
+        }
+        if !was_asking && !state.questions.is_empty() {
+            io::stdout().write_all(b"\x07")?;
+        }
+        let caught_up = read_for_one_frame(&mut reader, &mut state)?;
+        terminal.draw(|frame| view::draw(frame, &state, &zone))?;
+
+        // Keys come straight after drawing, so that they act on what the person sees.
+        if event::poll(if caught_up { FRAME } else { Duration::ZERO })?
+            && let Event::Key(key) = event::read()?
+        {
+            if quits(key) {
+                return Ok(());
+            }
+            if (key.modifiers - KeyModifiers::SHIFT).is_empty()
+                && let (Some(order), Some(link)) = (state.press(key.code, Instant::now()), link)
+            {
+                // If the link is gone, its last news says why.
+                let _ = link.orders.send(order);
+            }
+        }
+    }
+}
+
+/// Returns whether the end of the log was reached.
+fn read_for_one_frame(reader: &mut Reader, state: &mut State) -> io::Result<bool> {
+    let deadline = Instant::now() + FRAME;
+    while let Some(record) = reader.next_record()? {
+        state.activity.add(record);
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn quits(key: KeyEvent) -> bool {
+    key.code == KeyCode::Char('q')
+        || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL)
+}
+
+/// Must run before any thread starts, since threads inherit the blocked signals.
+fn restore_terminal_on_signal() -> Result<()> {
+    let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
+    signals.thread_block()?;
+    std::thread::spawn(move || {
+        if let Ok(signal) = signals.wait() {
+            let _ = ratatui::try_restore();
+            let _ = ratatui::crossterm::execute!(io::stdout(), ratatui::crossterm::cursor::Show);
+            let _ = signals.thread_unblock();
+            let _ = nix::sys::signal::raise(signal);
+        }
+    });
+    Ok(())
+}

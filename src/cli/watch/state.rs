@@ -1,0 +1,173 @@
+//! What is on the screen, and what the keys do to it.
+
+use std::time::{Duration, Instant};
+
+use ratatui::crossterm::event::KeyCode;
+
+use super::activity::{Activity, Refusal};
+use super::link::{News, Order};
+use crate::audit::sentence;
+use crate::cli::output::Tone;
+use crate::policy::Pattern;
+use crate::session::control::{Choice, Prompt};
+use crate::session::store::Record;
+
+/// When a question goes away unanswered, a key on its way was meant for that one, not for the next.
+const REACTION_TIME: Duration = Duration::from_millis(700);
+
+pub struct State {
+    pub session: Record,
+    pub live: bool,
+    pub activity: Activity,
+    /// Oldest first. The keys answer the first.
+    pub questions: Vec<Prompt>,
+    pub refusals_only: bool,
+    pub message: Option<(Tone, String)>,
+    selected: u64,
+    answered: Option<u64>,
+    withdrawn_at: Option<Instant>,
+}
+
+impl State {
+    pub fn new(session: Record, live: bool) -> Self {
+        Self {
+            session,
+            live,
+            activity: Activity::new(),
+            questions: Vec::new(),
+            refusals_only: false,
+            message: None,
+            selected: 0,
+            answered: None,
+            withdrawn_at: None,
+        }
+    }
+
+    pub fn hear(&mut self, news: News, now: Instant) {
+        match news {
+            News::Questions(questions) => {
+                let shown = self.questions.first().map(|prompt| prompt.id);
+                if shown.is_some()
+                    && shown != self.answered
+                    && shown != questions.first().map(|prompt| prompt.id)
+                {
+                    self.withdrawn_at = Some(now);
+                }
+                self.questions = questions;
+            }
+            News::Outcome(Ok(message)) => self.message = Some((Tone::Good, sentence(&message))),
+            News::Outcome(Err(error)) => self.complain(&format!("{error:#}")),
+            News::Lost(error) => {
+                self.live = false;
+                self.questions.clear();
+                self.message = Some((Tone::Warning, sentence(&error.to_string())));
+            }
+        }
+    }
+
+    pub fn press(&mut self, key: KeyCode, now: Instant) -> Option<Order> {
+        self.message = None;
+        match key {
+            KeyCode::Char('y') => return self.answer(Choice::Once, now),
+            KeyCode::Char('s') => return self.answer(Choice::ForSession, now),
+            KeyCode::Char('n') => return self.answer(Choice::No, now),
+            KeyCode::Char('a') => return self.allow(false),
+            KeyCode::Char('A') => return self.allow(true),
+            KeyCode::Char('d') => self.refusals_only ^= true,
+            KeyCode::Up | KeyCode::Char('k') => self.move_selection(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.move_selection(1),
+            KeyCode::Home | KeyCode::Char('g') => self.move_selection(isize::MIN),
+            KeyCode::End | KeyCode::Char('G') => self.move_selection(isize::MAX),
+            _ => {}
+        }
+        None
+    }
+
+    /// The row of the selected refusal. One that has been pushed out leaves nothing selected.
+    pub fn selected_row(&self) -> Option<usize> {
+        let refusals = &self.activity.refusals;
+        refusals
+            .binary_search_by_key(&self.selected, |refusal| refusal.number)
+            .ok()
+    }
+
+    pub fn selected(&self) -> Option<&Refusal> {
+        self.activity.refusals.get(self.selected_row()?)
+    }
+
+    fn move_selection(&mut self, rows: isize) {
+        let refusals = &self.activity.refusals;
+        let row = self.selected_row().unwrap_or(0).saturating_add_signed(rows);
+        if let Some(refusal) = refusals.get(row).or(refusals.back()) {
+            self.selected = refusal.number;
+        }
+    }
+
+    fn answer(&mut self, choice: Choice, now: Instant) -> Option<Order> {
+        let prompt = self.questions.first()?.clone();
+        if self
+            .withdrawn_at
+            .is_some_and(|at| now.duration_since(at) < REACTION_TIME)
+        {
+            self.complain("the question has just changed; read it and press again");
+            return None;
+        }
+        self.answered = Some(prompt.id);
+        Some(Order::Answer(prompt, choice))
+    }
+
+    fn allow(&mut self, save: bool) -> Option<Order> {
+        let path = self.selected()?.path.clone();
+        let Some(path) = path.filter(|_| self.live) else {
+            self.complain(match self.live {
+                true => "a session's hosts are fixed at its start; --net sets them",
+                false => "the session has ended; `writeward suggest` prints grants for the next",
+            });
+            return None;
+        };
+        let pattern = Pattern::literal(path).spelled(&self.session.repo, &self.session.home);
+        Some(Order::Allow { pattern, save })
+    }
+
+    fn complain(&mut self, message: &str) {
+        self.message = Some((Tone::Bad, sentence(message)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::session::store::Kind;
+
+    fn asking(id: u64) -> News {
+        let text = String::new;
+        let prompt = Prompt {
+            id,
+            op: text(),
+            target: text(),
+            lineage: text(),
+            rule: text(),
+            seconds_left: 60,
+        };
+        News::Questions(vec![prompt])
+    }
+
+    #[test]
+    fn a_key_meant_for_a_withdrawn_question_does_not_answer_the_next() {
+        let mut state = State::new(
+            Record::new(Kind::Run, "/repo".as_ref(), "/home".as_ref()),
+            true,
+        );
+        let (start, yes) = (Instant::now(), KeyCode::Char('y'));
+        state.hear(asking(1), start);
+        assert!(state.press(yes, start).is_some());
+        state.hear(asking(2), start);
+        state.hear(asking(3), start);
+        assert!(state.press(yes, start).is_none());
+        let later = state.press(yes, start + REACTION_TIME);
+        assert!(matches!(
+            later,
+            Some(Order::Answer(Prompt { id: 3, .. }, Choice::Once))
+        ));
+    }
+}

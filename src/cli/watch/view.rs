@@ -1,0 +1,328 @@
+//! Draws the state. Only the rows that fit are formatted, so a frame costs the same at any rate.
+
+use std::cmp::Reverse;
+
+use jiff::tz::TimeZone;
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length, Max};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Padding, Paragraph, Row, Table, Wrap};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::state::State;
+use crate::audit::sentence;
+use crate::cli::log::row;
+use crate::cli::output::{Tone, plural};
+use crate::session::control::Prompt;
+
+pub fn draw(frame: &mut Frame, state: &State, zone: &TimeZone) {
+    let screen = frame.area();
+    let question = state
+        .questions
+        .first()
+        .map(|prompt| question_lines(prompt, screen.width.saturating_sub(4)));
+    let question_height = question.as_ref().map_or(0, |lines| lines.len() as u16 + 2);
+    // The question is served first, so that a small terminal still shows all that is being approved.
+    let [header, rest] = Layout::vertical([Length(1), Fill(1)]).areas(screen);
+    let [asked, rest] = Layout::vertical([Length(question_height), Fill(1)]).areas(rest);
+    let panels_height = (screen.height / 3).clamp(5, 12);
+    let [feed, panels, status, keys] =
+        Layout::vertical([Fill(1), Max(panels_height), Length(2), Length(1)]).areas(rest);
+    let [refusals, files, writers] = Layout::horizontal([Fill(1); 3]).areas(panels);
+
+    draw_header(frame, header, state);
+    if let Some(lines) = question {
+        frame.render_widget(
+            Paragraph::new(lines).block(question_box(&state.questions)),
+            asked,
+        );
+    }
+    draw_feed(frame, feed, state, zone);
+    draw_refusals(frame, refusals, state);
+    draw_files(frame, files, state);
+    draw_writers(frame, writers, state);
+    frame.render_widget(
+        Paragraph::new(status_line(state))
+            .wrap(Wrap { trim: false })
+            .block(Block::new().padding(Padding::left(1))),
+        status,
+    );
+    let help = [
+        ("↑↓", "select"),
+        ("a", "allow"),
+        ("A", "allow and save"),
+        ("d", "refusals only"),
+        ("q", "quit"),
+    ];
+    frame.render_widget(key_help(&help), keys);
+}
+
+fn draw_header(frame: &mut Frame, area: Rect, state: &State) {
+    let activity = &state.activity;
+    let refused_tone = if activity.refused > 0 {
+        Tone::Bad
+    } else {
+        Tone::Plain
+    };
+    let totals = Line::from(vec![
+        format!(" {} allowed, ", plural(activity.allowed, "change")).into(),
+        Span::styled(
+            format!("{} refused ", activity.refused),
+            style(refused_tone),
+        ),
+    ]);
+    let title = Line::from(vec![
+        " writeward ".bold(),
+        if state.live {
+            "live ".green()
+        } else {
+            "ended ".yellow()
+        },
+        format!("{} ", state.session.id).dim(),
+        state.session.command_line().into(),
+    ]);
+    let [left, right] = Layout::horizontal([Fill(1), Length(totals.width() as u16)]).areas(area);
+    frame.render_widget(title, left);
+    frame.render_widget(totals, right);
+}
+
+fn question_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
+    let wrapped = |text: String, tone| {
+        fold(&text, width.into())
+            .into_iter()
+            .map(move |line| Line::styled(line, style(tone)))
+    };
+    wrapped(format!("{} {}", prompt.op, prompt.target), Tone::Strong)
+        .chain(wrapped(format!("by {}", prompt.lineage), Tone::Plain))
+        .chain(wrapped(
+            format!("asked because of {}", prompt.rule),
+            Tone::Faint,
+        ))
+        .collect()
+}
+
+fn question_box(questions: &[Prompt]) -> Block<'static> {
+    let title = match questions.len() {
+        1 => " Allow this write? ".to_owned(),
+        count => format!(" Allow this write? (1 of {count}) "),
+    };
+    let seconds_left = questions.first().map_or(0, |prompt| prompt.seconds_left);
+    panel(title)
+        .border_type(BorderType::Thick)
+        .border_style(Color::Yellow)
+        .title_bottom(
+            key_help(&[("y", "once"), ("s", "for this session"), ("n", "no")]).fg(Color::Reset),
+        )
+        .title_bottom(Line::from(format!(" refused in {seconds_left} s ")).right_aligned())
+}
+
+fn draw_feed(frame: &mut Frame, area: Rect, state: &State, zone: &TimeZone) {
+    let (title, feed) = match state.refusals_only {
+        true => (" Feed (refusals only) ", &state.activity.refusal_feed),
+        false => (" Feed ", &state.activity.feed),
+    };
+    let path_width = area.width.saturating_sub(26) * 2 / 5;
+    let rows = feed
+        .iter()
+        .skip(feed.len().saturating_sub(rows_in(area)))
+        .map(|record| {
+            let mut cells = row(record, state.session.places(), zone);
+            cells[3].1 = keep_end(&cells[3].1, path_width);
+            let stands_out = !record.allowed && !record.expected;
+            let row = Row::new(cells.map(|(tone, text)| Span::styled(text, style(tone))));
+            if stands_out { row.bold() } else { row }
+        });
+    let widths = [
+        Length(8),
+        Length(5),
+        Length(8),
+        Length(path_width),
+        Fill(1),
+        Fill(1),
+    ];
+    frame.render_widget(
+        Table::new(rows, widths).block(panel(title.to_owned())),
+        area,
+    );
+}
+
+fn draw_refusals(frame: &mut Frame, area: Rect, state: &State) {
+    let refusals = &state.activity.refusals;
+    let selected = state.selected_row();
+    let first = (selected.unwrap_or(0) + 1).saturating_sub(rows_in(area));
+    let lines = refusals
+        .iter()
+        .enumerate()
+        .skip(first)
+        .take(rows_in(area))
+        .map(|(index, refusal)| {
+            let record = &refusal.record;
+            let places = state.session.places();
+            let target = record
+                .refused_path()
+                .map_or_else(|| places.target(record), |path| places.short(path));
+            let (tone, note) = match refusal.granted {
+                true => (Tone::Good, "allowed".to_owned()),
+                false => (Tone::Bad, record.count.to_string()),
+            };
+            let line = spread(&target, vec![note.into()], area).style(style(tone));
+            if selected == Some(index) {
+                line.reversed()
+            } else {
+                line
+            }
+        });
+    draw_list(
+        frame,
+        area,
+        format!(" Refused ({}) ", refusals.len()),
+        lines,
+    );
+}
+
+fn draw_files(frame: &mut Frame, area: Rect, state: &State) {
+    let files = &state.activity.files;
+    let lines = files.iter().take(rows_in(area)).map(|(path, op)| {
+        spread(
+            &state.session.places().short(path),
+            vec![op.name().dim()],
+            area,
+        )
+    });
+    let more = if files.len() == files.cap().get() {
+        "+"
+    } else {
+        ""
+    };
+    draw_list(
+        frame,
+        area,
+        format!(" Changed files ({}{more}) ", files.len()),
+        lines,
+    );
+}
+
+fn draw_writers(frame: &mut Frame, area: Rect, state: &State) {
+    let mut writers: Vec<_> = state
+        .activity
+        .writers
+        .iter()
+        .map(|(_, writer)| writer)
+        .collect();
+    writers.sort_by_key(|writer| Reverse(writer.allowed.saturating_add(writer.refused)));
+    let lines = writers.iter().take(rows_in(area)).map(|writer| {
+        let mut counts = vec![writer.allowed.to_string().green()];
+        if writer.refused > 0 {
+            counts.extend(["/".dim(), writer.refused.to_string().red()]);
+        }
+        spread(&writer.process, counts, area)
+    });
+    draw_list(frame, area, " Writers ".to_owned(), lines);
+}
+
+fn status_line(state: &State) -> Line<'static> {
+    if let Some((tone, message)) = &state.message {
+        return Line::styled(message.clone(), style(*tone));
+    }
+    let Some(refusal) = state.selected() else {
+        return Line::default();
+    };
+    let record = &refusal.record;
+    Line::from(vec![
+        state.session.places().target(record).bold(),
+        format!(
+            ": {} by {}, {}",
+            record.op.name(),
+            record.caller.lineage(2),
+            sentence(&record.rule)
+        )
+        .into(),
+    ])
+}
+
+fn draw_list<'a>(
+    frame: &mut Frame,
+    area: Rect,
+    title: String,
+    lines: impl Iterator<Item = Line<'a>>,
+) {
+    frame.render_widget(
+        Paragraph::new(lines.collect::<Vec<_>>()).block(panel(title)),
+        area,
+    );
+}
+
+fn panel(title: String) -> Block<'static> {
+    Block::bordered()
+        .border_type(BorderType::Rounded)
+        .border_style(Color::DarkGray)
+        .padding(Padding::horizontal(1))
+        .title(title.bold().fg(Color::Reset))
+}
+
+fn rows_in(panel: Rect) -> usize {
+    panel.height.saturating_sub(2).into()
+}
+
+fn key_help(keys: &[(&'static str, &'static str)]) -> Line<'static> {
+    keys.iter()
+        .flat_map(|(key, action)| {
+            [
+                format!(" {key}").cyan().bold(),
+                format!(" {action} ").into(),
+            ]
+        })
+        .collect()
+}
+
+/// `name` at the left of a panel's row and `note` at the right.
+fn spread(name: &str, note: Vec<Span<'static>>, panel: Rect) -> Line<'static> {
+    let note_width = note.iter().map(Span::width).sum::<usize>() as u16;
+    let room = panel.width.saturating_sub(4 + note_width);
+    let name = keep_end(name, room.saturating_sub(1));
+    let gap = " ".repeat(usize::from(room).saturating_sub(name.width()));
+    [name.into(), gap.into()].into_iter().chain(note).collect()
+}
+
+/// The end of a path says most, so that is what stays when it does not fit.
+fn keep_end(text: &str, width: u16) -> String {
+    if text.width() <= width.into() {
+        return text.to_owned();
+    }
+    let mut used = 1;
+    let fits = |(_, character): &(usize, char)| {
+        used += character.width().unwrap_or(0);
+        used <= width.into()
+    };
+    let start = text.char_indices().rev().take_while(fits).last();
+    format!("…{}", start.map_or("", |(index, _)| &text[index..]))
+}
+
+/// Breaks `text` at exactly `width`, spaces included, since a path must be shown as it is.
+fn fold(text: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0);
+    for character in text.chars() {
+        let needed = character.width().unwrap_or(0);
+        if used + needed > width {
+            lines.push(std::mem::take(&mut line));
+            used = 0;
+        }
+        line.push(character);
+        used += needed;
+    }
+    lines.push(line);
+    lines
+}
+
+fn style(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => Style::new(),
+        Tone::Strong => Style::new().bold(),
+        Tone::Faint => Style::new().dim(),
+        Tone::Good => Style::new().green(),
+        Tone::Warning => Style::new().yellow(),
+        Tone::Bad => Style::new().red(),
+    }
+}

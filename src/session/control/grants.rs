@@ -1,0 +1,113 @@
+//! `allow` and `revoke`, as the supervisor carries them out.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use crate::audit::{Caller, Event, Op};
+use crate::gate::Gate;
+use crate::policy::Policy;
+use crate::text::{printable, shell_word, short_path};
+
+/// The directories in which the gate does not judge, and those within them in which it does.
+#[derive(Clone, Default)]
+pub struct Lanes {
+    pub lanes: Vec<PathBuf>,
+    pub mirrored: Vec<PathBuf>,
+}
+
+impl Lanes {
+    fn cover(&self, path: &Path) -> bool {
+        let deepest = |dirs: &[PathBuf]| {
+            let above = dirs.iter().filter(|dir| path.starts_with(dir));
+            above.map(|dir| dir.as_os_str().len()).max()
+        };
+        deepest(&self.lanes) > deepest(&self.mirrored)
+    }
+}
+
+pub struct Grants {
+    gate: Arc<Gate>,
+    lanes: Lanes,
+    /// Two changes at once would each start from the same policy, and one would be lost.
+    changing: Mutex<()>,
+}
+
+impl Grants {
+    pub fn new(gate: Arc<Gate>, lanes: Lanes) -> Self {
+        Self {
+            gate,
+            lanes,
+            changing: Mutex::new(()),
+        }
+    }
+
+    pub fn allow(
+        &self,
+        pattern: &OsStr,
+        cwd: &Path,
+        save: bool,
+        person: &Caller,
+    ) -> Result<String> {
+        let _turn = self.changing.lock();
+        let policy = self.gate.policy();
+        let path = self.locate(&policy, pattern, cwd)?;
+        let wider = policy.with_grant(pattern, cwd)?;
+        let mut message = format!(
+            "allowed {}",
+            short_path(&path, policy.repo(), policy.home())
+        );
+        if save {
+            let file = policy.save_grant(pattern, cwd)?;
+            message += &format!(", and saved it for this repo in {}", printable(file));
+        }
+        self.record(Op::Allow, pattern, &path, person)
+            .context("nothing was allowed")?;
+        self.gate.set_policy(wider);
+        Ok(message)
+    }
+
+    pub fn revoke(&self, pattern: &OsStr, cwd: &Path, person: &Caller) -> Result<String> {
+        let _turn = self.changing.lock();
+        let policy = self.gate.policy();
+        let path = self.locate(&policy, pattern, cwd)?;
+        // Narrowing does not wait for the log, which may be full.
+        self.gate.set_policy(policy.without_grant(pattern, cwd)?);
+        self.record(Op::Revoke, pattern, &path, person)
+            .context("revoked, but not logged")?;
+        Ok(format!(
+            "revoked {}",
+            short_path(&path, policy.repo(), policy.home())
+        ))
+    }
+
+    fn locate(&self, policy: &Policy, pattern: &OsStr, cwd: &Path) -> Result<PathBuf> {
+        let path = policy.locate(pattern, cwd)?;
+        ensure!(
+            !self.lanes.cover(&path),
+            "{} is not behind this session's mirror, so access to it was fixed at the start; \
+             `--write` sets it for a new session",
+            printable(&path)
+        );
+        Ok(path)
+    }
+
+    fn record(&self, op: Op, pattern: &OsStr, path: &Path, person: &Caller) -> std::io::Result<()> {
+        self.gate.log().append(&Event {
+            op,
+            path: Some(path),
+            to: None,
+            host: None,
+            allowed: true,
+            rule: &format!("writeward {} {}", op.name(), shell_word(pattern)),
+            caller: person,
+            scratch: false,
+            expected: false,
+            remedy: None,
+            obstacle: None,
+        })
+    }
+}

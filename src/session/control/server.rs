@@ -1,0 +1,181 @@
+//! The supervisor's end of the control socket and the inside channel.
+
+use std::io::BufReader;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::address::{SOCKET_NAME, with_address};
+use super::grants::{Grants, Lanes};
+use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
+use super::questions::{PATIENCE, Questions};
+use super::{Channel, peer};
+use crate::gate::{Answer, Approver, Gate, Question};
+use crate::session::store::Record;
+
+const MAX_CONNECTIONS: usize = 32;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Puts the gate's questions to a person, and that person's commands to the gate.
+pub struct Control {
+    questions: Arc<Questions>,
+    lanes: Mutex<Lanes>,
+}
+
+impl Control {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            questions: Arc::new(Questions::new(PATIENCE)),
+            lanes: Mutex::default(),
+        })
+    }
+
+    /// Tells `allow` and `revoke` where the gate has no say: beneath `lanes`, but for `mirrored`.
+    pub fn set_lanes(&self, lanes: Vec<PathBuf>, mirrored: Vec<PathBuf>) {
+        *self.lanes.lock() = Lanes { lanes, mirrored };
+    }
+
+    /// Listens, on threads of its own, until the process ends.
+    pub fn serve(&self, record: &Record, gate: Arc<Gate>) -> Result<()> {
+        // A stage that is carried on has the socket of its last run.
+        let _ = std::fs::remove_file(record.dir().join(SOCKET_NAME));
+        let socket = with_address(record, |address| UnixListener::bind(address))
+            .context("cannot open the session's control socket")?;
+        if let Some(channel) = Channel::of(record).listen()? {
+            let gate = Arc::clone(&gate);
+            spawn("channel", move || {
+                channel.serve(|inquiry| inform(&gate, inquiry))
+            })?;
+        }
+        let questions = Arc::clone(&self.questions);
+        spawn("questions", move || questions.expire())?;
+        let server = Arc::new(Server {
+            record: record.clone(),
+            grants: Grants::new(Arc::clone(&gate), self.lanes.lock().clone()),
+            gate,
+            questions: Arc::clone(&self.questions),
+        });
+        spawn("control", move || server.accept(&socket))
+    }
+
+    /// Refuses the questions that are still open.
+    pub fn close(&self) {
+        self.questions.close();
+    }
+}
+
+impl Approver for Control {
+    fn ask(&self, question: Question, answer: Box<dyn FnOnce(Answer) + Send>) {
+        self.questions.ask(question, answer);
+    }
+
+    fn withdraw(&self, id: u64) {
+        self.questions.withdraw(id);
+    }
+}
+
+struct Server {
+    record: Record,
+    gate: Arc<Gate>,
+    grants: Grants,
+    questions: Arc<Questions>,
+}
+
+impl Server {
+    fn accept(self: Arc<Self>, socket: &UnixListener) {
+        for stream in socket.incoming() {
+            let Ok(stream) = stream else {
+                // Out of descriptors, most likely, and the connection is still in the queue.
+                std::thread::sleep(ACCEPT_RETRY);
+                continue;
+            };
+            // Each connection's thread holds one reference, and this loop holds another.
+            let admitted = if Arc::strong_count(&self) > MAX_CONNECTIONS {
+                Err(anyhow!(
+                    "the session has {MAX_CONNECTIONS} control connections already"
+                ))
+            } else {
+                peer::admit(&stream)
+            };
+            let _ = match admitted {
+                Ok(pid) => {
+                    let server = Arc::clone(&self);
+                    spawn("client", move || server.converse(&stream, pid))
+                }
+                Err(error) => respond::<()>(&stream, Err(error)),
+            };
+        }
+    }
+
+    fn converse(&self, stream: &UnixStream, pid: u32) {
+        if let Err(error) = self.serve_requests(stream, pid) {
+            let _ = respond::<()>(stream, Err(error));
+        }
+    }
+
+    fn serve_requests(&self, stream: &UnixStream, pid: u32) -> Result<()> {
+        let person = || self.gate.callers().identify(pid);
+        let mut requests = BufReader::new(stream);
+        let mut watcher = None;
+        while let Some(request) = protocol::receive(&mut requests, MAX_REQUEST)? {
+            match request {
+                Request::Allow { pattern, cwd, save } => respond(
+                    stream,
+                    self.grants.allow(&pattern, cwd.as_ref(), save, &person()),
+                ),
+                Request::Revoke { pattern, cwd } => respond(
+                    stream,
+                    self.grants.revoke(&pattern, cwd.as_ref(), &person()),
+                ),
+                Request::Checkpoint { name } => respond(stream, checkpoint(&self.gate, name)),
+                Request::Hold => {
+                    let _hold = self.gate.hold();
+                    respond(stream, Ok(()))?;
+                    std::io::copy(&mut requests, &mut std::io::sink())?;
+                    Ok(())
+                }
+                Request::Questions => {
+                    watcher.get_or_insert_with(|| self.questions.watch());
+                    respond(stream, Ok(self.questions.prompts(self.record.places())))
+                }
+                Request::Answer { id, choice } => {
+                    respond(stream, self.questions.answer(id, choice))
+                }
+            }?;
+        }
+        Ok(())
+    }
+}
+
+fn inform(gate: &Gate, inquiry: Inquiry) -> Result<String> {
+    match inquiry {
+        Inquiry::Why { path } => Ok(gate.policy().explain(Path::new(&path))),
+        Inquiry::Brief => Ok(gate.policy().brief()),
+        Inquiry::Checkpoint { name } => checkpoint(gate, name),
+    }
+}
+
+fn checkpoint(gate: &Gate, name: Option<String>) -> Result<String> {
+    let journal = gate
+        .journal()
+        .context("a staged session has no checkpoints; `writeward diff` shows the stage")?;
+    journal.checkpoint(name.as_deref())
+}
+
+fn respond<T: Serialize>(stream: &UnixStream, outcome: Result<T>) -> Result<()> {
+    protocol::send(stream, &protocol::reply(outcome), MAX_REPLY)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(work);
+    spawned
+        .map(drop)
+        .with_context(|| format!("cannot start the {name} thread"))
+}
