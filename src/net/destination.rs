@@ -1,0 +1,220 @@
+//! Hosts and ports in the one spelling that is judged, logged and dialled.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+const MAX_NAME_BYTES: usize = 253;
+const LOCALHOST: &str = "localhost";
+const LOOPBACK: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// Lower case, without a trailing dot.
+    Name(String),
+    /// Never IPv4-mapped.
+    Address(IpAddr),
+}
+
+impl Host {
+    /// A name or a bare address. Anything that a resolver or another proxy might read
+    /// differently (user names, percent signs, zones, non-ASCII) is not a host.
+    pub fn parse(text: &str) -> Option<Host> {
+        let text = text.strip_suffix('.').unwrap_or(text);
+        if let Ok(address) = text.parse::<IpAddr>() {
+            return Some(Host::Address(address.to_canonical()));
+        }
+        let is_label = |label: &str| {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+            !label.is_empty() && label.bytes().all(is_allowed)
+        };
+        (text.len() <= MAX_NAME_BYTES && text.split('.').all(is_label))
+            .then(|| Host::Name(text.to_ascii_lowercase()))
+    }
+
+    /// The loopback addresses that this host stands for without asking a resolver.
+    pub fn loopback_addresses(&self) -> Vec<IpAddr> {
+        match self {
+            Host::Name(name) if name == LOCALHOST => LOOPBACK.to_vec(),
+            Host::Address(address) if address.is_loopback() => vec![*address],
+            _ => Vec::new(),
+        }
+    }
+
+    /// This host, then the other ways to write it: `localhost` is 127.0.0.1 and ::1.
+    pub fn spellings(&self) -> Vec<Host> {
+        let mut spellings = vec![self.clone()];
+        match self {
+            Host::Name(name) if name == LOCALHOST => spellings.extend(LOOPBACK.map(Host::Address)),
+            Host::Address(address) if LOOPBACK.contains(address) => {
+                spellings.push(Host::Name(LOCALHOST.to_owned()));
+            }
+            _ => {}
+        }
+        spellings
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Host::Name(name) => name.fmt(out),
+            Host::Address(address) => address.fmt(out),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Destination {
+    /// `HOST:PORT` or `[IPV6]:PORT`. The port may be left out where there is a default.
+    pub fn parse(authority: &str, default_port: Option<u16>) -> Option<Destination> {
+        let (host, port) = match authority.strip_prefix('[') {
+            Some(rest) => {
+                let (address, port) = rest.split_once(']')?;
+                let address = address.parse::<Ipv6Addr>().ok()?;
+                (Host::Address(address.to_canonical()), port)
+            }
+            None => {
+                let (host, port) =
+                    authority.split_at(authority.find(':').unwrap_or(authority.len()));
+                (Host::parse(host)?, port)
+            }
+        };
+        let port = match port.strip_prefix(':') {
+            None if port.is_empty() => default_port?,
+            Some(digits) if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+                digits.parse().ok()?
+            }
+            _ => return None,
+        };
+        (port != 0).then_some(Destination { host, port })
+    }
+}
+
+impl From<SocketAddr> for Destination {
+    fn from(address: SocketAddr) -> Destination {
+        Destination {
+            host: Host::Address(address.ip().to_canonical()),
+            port: address.port(),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host {
+            Host::Address(IpAddr::V6(address)) => write!(out, "[{address}]:{}", self.port),
+            _ => write!(out, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// What kind of address this is, if it leads to the machine itself or the network around it.
+pub fn internal_kind(address: IpAddr) -> Option<&'static str> {
+    match address.to_canonical() {
+        IpAddr::V4(address) => match address.octets() {
+            // Linux takes 0.0.0.0 for the machine itself.
+            [0 | 127, ..] => Some("loopback"),
+            [169, 254, ..] => Some("link-local"),
+            // Shared address space: carrier-grade NAT and overlay networks.
+            [100, 64..=127, ..] => Some("private"),
+            [192, 0, 0, _] | [224..=255, ..] => Some("reserved"),
+            _ => address.is_private().then_some("private"),
+        },
+        IpAddr::V6(address) => match address.segments() {
+            [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some("loopback"),
+            [0xfe80..=0xfebf, ..] => Some("link-local"),
+            [0xfc00..=0xfdff | 0xfec0..=0xfeff, ..] | [0x64, 0xff9b, 1, ..] => Some("private"),
+            [0xff00..=0xffff, ..] => Some("reserved"),
+            // NAT64, IPv4-compatible and 6to4 addresses lead to the IPv4 address inside them.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+            | [0, 0, 0, 0, 0, 0, high, low]
+            | [0x2002, high, low, ..] => {
+                internal_kind(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            }
+            _ => None,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_an_authority_becomes_one() {
+        for (text, canonical) in [
+            ("Example.ORG.:443", "example.org:443"),
+            ("example.org", "example.org:80"),
+            ("[::FFFF:127.0.0.1]:1", "127.0.0.1:1"),
+            ("[0:0::1]", "[::1]:80"),
+            ("10.0.0.1.:080", "10.0.0.1:80"),
+        ] {
+            let destination = Destination::parse(text, Some(80)).unwrap();
+            assert_eq!(destination.to_string(), canonical);
+        }
+    }
+
+    #[test]
+    fn ambiguous_authorities_are_refused() {
+        let long = "a.".repeat(127) + "org:1";
+        for text in [
+            "",
+            ":1",
+            "a",
+            "a:",
+            "a:0",
+            "a:+1",
+            "a:65536",
+            "a:1:2",
+            "a@b:1",
+            "a\\.b:1",
+            "a%2eb:1",
+            "a..b:1",
+            "é.org:1",
+            "::1:1",
+            "[::1%1]:1",
+            "[a]:1",
+            "[::1]1",
+            "a\0.b:1",
+            &long,
+        ] {
+            assert_eq!(Destination::parse(text, None), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn internal_addresses_are_known_in_every_disguise() {
+        for (kind, addresses) in [
+            (
+                Some("loopback"),
+                "127.9.9.9 0.0.0.0 ::1 :: ::ffff:127.0.0.1",
+            ),
+            (
+                Some("private"),
+                "10.1.2.3 172.31.0.1 192.168.0.1 100.64.0.1 fd00::1 fec0::1",
+            ),
+            (
+                Some("private"),
+                "64:ff9b::10.0.0.1 2002:c0a8:1::1 ::10.0.0.1",
+            ),
+            (Some("link-local"), "169.254.7.7 fe80::1"),
+            (Some("reserved"), "224.0.0.1 255.255.255.255 ff02::1"),
+            (
+                None,
+                "203.0.113.1 172.32.0.1 100.128.0.1 2001:db8::1 64:ff9b::203.0.113.1",
+            ),
+        ] {
+            for address in addresses.split(' ') {
+                assert_eq!(internal_kind(address.parse().unwrap()), kind, "{address}");
+            }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The head of an HTTP/1 message: read within a limit, and written again for the next hop.
+
+use std::io::{BufRead, Read};
+
+use httparse::{EMPTY_HEADER, Header};
+
+use super::refusal::Refusal;
+
+pub const MAX_HEAD_BYTES: usize = 64 * 1024;
+pub const MAX_HEADERS: usize = 256;
+
+/// Fields that speak to this hop alone.
+const HOP_FIELDS: [&str; 6] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "upgrade",
+];
+
+/// Takes the bytes up to and including the first empty line, and no more.
+pub fn read_head(input: &mut impl BufRead) -> Result<Vec<u8>, Refusal> {
+    // A TLS or SOCKS client would wait for an answer without ever ending a line.
+    if input
+        .fill_buf()?
+        .first()
+        .is_some_and(|byte| !byte.is_ascii_alphabetic())
+    {
+        return Err(Refusal::Malformed("it is not HTTP/1"));
+    }
+    let mut input = input.take(MAX_HEAD_BYTES as u64);
+    let mut head = Vec::new();
+    while !(head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n")) {
+        if input.read_until(b'\n', &mut head)? == 0 {
+            return Err(match input.limit() {
+                0 => Refusal::TooLarge,
+                _ => Refusal::Malformed("the connection ended early"),
+            });
+        }
+    }
+    Ok(head)
+}
+
+pub fn is_named(header: &Header, names: &[&str]) -> bool {
+    (names.iter()).any(|name| header.name.eq_ignore_ascii_case(name))
+}
+
+/// Appends the fields that are meant for the far end.
+pub fn push_fields<'a>(head: &mut Vec<u8>, headers: impl IntoIterator<Item = &'a Header<'a>>) {
+    for header in headers {
+        if !is_named(header, &HOP_FIELDS) {
+            head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+        }
+    }
+}
+
+/// The head of a response.
+#[derive(Debug)]
+pub struct Response {
+    pub status: u16,
+    /// For the client. A final response tells it that the connection will not be used again.
+    pub head: Vec<u8>,
+}
+
+impl Response {
+    pub fn read(input: &mut impl BufRead) -> Result<Response, Refusal> {
+        let bytes = read_head(input)?;
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut parsed = httparse::Response::new(&mut headers);
+        parsed.parse(&bytes)?;
+        let (Some(version), Some(status)) = (parsed.version, parsed.code) else {
+            return Err(Refusal::Malformed("it has no status"));
+        };
+        let reason = parsed.reason.unwrap_or_default();
+        let mut head = format!("HTTP/1.{version} {status:03} {reason}\r\n").into_bytes();
+        push_fields(&mut head, &*parsed.headers);
+        let mut response = Response { status, head };
+        if response.is_final() {
+            response.head.extend(b"Connection: close\r\n");
+        }
+        response.head.extend(b"\r\n");
+        Ok(response)
+    }
+
+    pub fn is_final(&self) -> bool {
+        !(100..200).contains(&self.status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, BufReader};
+
+    use super::*;
+
+    #[test]
+    fn an_endless_head_is_refused_at_the_limit() {
+        let mut endless = BufReader::new(io::repeat(b'a'));
+        assert_eq!(read_head(&mut endless), Err(Refusal::TooLarge));
+    }
+
+    #[test]
+    fn a_head_of_exactly_the_limit_is_read() {
+        let mut bytes = vec![b'a'; MAX_HEAD_BYTES - 4];
+        bytes.extend(b"\r\n\r\nrest");
+        let mut input = &bytes[..];
+        assert_eq!(read_head(&mut input).unwrap().len(), MAX_HEAD_BYTES);
+        assert_eq!(input, b"rest");
+    }
+
+    #[test]
+    fn a_response_ends_the_connection_whatever_the_server_offers() {
+        let mut input = &b"HTTP/1.1 200 OK\r\nConnection: keep-alive\r\nA: b\r\n\r\nbody"[..];
+        let head = Response::read(&mut input).unwrap().head;
+        assert_eq!(
+            head,
+            b"HTTP/1.1 200 OK\r\nA: b\r\nConnection: close\r\n\r\n"
+        );
+        assert_eq!(input, b"body");
+    }
+}

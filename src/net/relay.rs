@@ -1,0 +1,94 @@
+//! Moves bytes between two connections, through one fixed buffer each way.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
+
+use nix::sys::socket::{setsockopt, sockopt};
+
+use super::head::Response;
+use super::refusal::Refusal;
+use super::request::Message;
+
+const BUFFER_BYTES: usize = 64 * 1024;
+
+pub fn buffered<R: Read>(input: R) -> BufReader<R> {
+    BufReader::with_capacity(BUFFER_BYTES, input)
+}
+
+/// Carries bytes both ways until both ends have finished. `input` reads from `client`.
+pub fn tunnel(
+    client: &TcpStream,
+    input: impl BufRead + Send,
+    server: &TcpStream,
+) -> io::Result<()> {
+    both_ways(
+        [client, server],
+        || pump(input, server),
+        || pump(buffered(server), client),
+    )
+}
+
+/// Carries one request, which begins with `head`, and its response.
+pub fn exchange(
+    mut client: &TcpStream,
+    mut input: impl BufRead + Send,
+    mut server: &TcpStream,
+    head: &[u8],
+    message: &Message,
+) -> io::Result<()> {
+    let send = move || {
+        let sent =
+            (server.write_all(head)).and_then(|()| message.copy_body(&mut input, &mut server));
+        // A server may answer and hang up before the body is through, and that answer is wanted.
+        if sent.is_err() {
+            let _ = server.shutdown(Shutdown::Write);
+        }
+        io::copy(&mut input, &mut io::sink())?;
+        let _ = server.shutdown(Shutdown::Write);
+        Ok(())
+    };
+    let receive = move || {
+        let mut output = buffered(server);
+        loop {
+            let Ok(response) = Response::read(&mut output) else {
+                let refusal = Refusal::Unreachable("the server gave no HTTP answer".to_owned());
+                return pump(refusal.response().as_bytes(), client);
+            };
+            client.write_all(&response.head)?;
+            if response.is_final() {
+                return pump(output, client);
+            }
+        }
+    };
+    both_ways([client, server], send, receive)
+}
+
+/// Runs both directions. A failure in one ends the other.
+fn both_ways(
+    ends: [&TcpStream; 2],
+    send: impl FnOnce() -> io::Result<()> + Send,
+    receive: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    for end in ends {
+        // Events must not wait for a full packet, and a peer that vanished must free its place.
+        let _ = end.set_nodelay(true);
+        let _ = setsockopt(end, sockopt::KeepAlive, &true);
+    }
+    let hang_up = |_| {
+        for end in ends {
+            let _ = end.shutdown(Shutdown::Both);
+        }
+    };
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || send().unwrap_or_else(hang_up))?;
+        receive().unwrap_or_else(hang_up);
+        Ok(())
+    })
+}
+
+/// Copies `input` as it arrives, then passes its end on.
+fn pump(mut input: impl BufRead, mut output: &TcpStream) -> io::Result<()> {
+    io::copy(&mut input, &mut output)?;
+    output.shutdown(Shutdown::Write)
+}

@@ -1,0 +1,171 @@
+//! From a destination to a connection: ask the gate, resolve once, dial what was checked.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use super::destination::{Destination, Host, internal_kind};
+use super::refusal::Refusal;
+use super::upstream::Upstream;
+use crate::gate::Gate;
+use crate::policy::{Outcome, Policy};
+use crate::text::shell_word;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long one address may stay silent before the next is tried beside it.
+const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 8;
+
+/// The way to a destination that the gate allowed and logged.
+pub struct Route<'a> {
+    destination: &'a Destination,
+    upstream: Option<&'a Upstream>,
+    addresses: io::Result<Vec<SocketAddr>>,
+}
+
+impl<'a> Route<'a> {
+    pub fn request(
+        gate: &Gate,
+        destination: &'a Destination,
+        upstream: Option<&'a Upstream>,
+        pid: Option<u32>,
+    ) -> Result<Route<'a>, Refusal> {
+        let policy = gate.policy();
+        let port = destination.port;
+        let refuse = |why: &str, missing: &Destination| {
+            let missing = missing.to_string();
+            gate.refuse_connect(&destination.host.to_string(), port, pid, why, &missing);
+            Refusal::Forbidden(format!(
+                "{destination} is refused: {why}. To allow it, the user adds --net {}",
+                shell_word(missing)
+            ))
+        };
+        // The policy comes before the resolver, since a look-up is itself a message.
+        let Some(host) = listed_spelling(&policy, &destination.host, port) else {
+            let verdict = policy.judge_host(&destination.host.to_string(), port);
+            return Err(refuse(&verdict.rule.text, destination));
+        };
+        let mut addresses = resolve(&host, port);
+        if let Ok(addresses) = &mut addresses {
+            let objection = |address: &SocketAddr| objection(&policy, *address);
+            let first = addresses.iter().find_map(objection);
+            addresses.retain(|address| objection(address).is_none());
+            // An upstream proxy picks among a name's addresses for itself.
+            if let Some((why, missing)) = first
+                && (addresses.is_empty() || upstream.is_some())
+            {
+                return Err(refuse(&why, &missing));
+            }
+        }
+        if !gate.connect(&host.to_string(), port, pid) {
+            let why = format!("{destination} is refused: the connection could not be logged");
+            return Err(Refusal::Forbidden(why));
+        }
+        Ok(Route {
+            destination,
+            upstream,
+            addresses,
+        })
+    }
+
+    /// Connects to the destination itself, or to the upstream proxy if there is one.
+    ///
+    /// The upstream proxy is asked for a tunnel if `is_tunnel`, or if it offers nothing else.
+    pub fn connect(self, is_tunnel: bool) -> Result<TcpStream, Refusal> {
+        let destination = self.destination;
+        let Some(upstream) = self.upstream else {
+            return (self.addresses.and_then(dial)).map_err(|error| {
+                Refusal::Unreachable(format!("cannot reach {destination}: {error}"))
+            });
+        };
+        let through_upstream = || {
+            let stream = dial(resolve(&upstream.address.host, upstream.address.port)?)?;
+            if is_tunnel || upstream.http_fields().is_none() {
+                stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+                upstream.tunnel(&stream, destination)?;
+                stream.set_read_timeout(None)?;
+            }
+            Ok(stream)
+        };
+        through_upstream().map_err(|error: io::Error| {
+            Refusal::Unreachable(format!(
+                "cannot reach {destination} through the upstream proxy {}: {error}",
+                upstream.address
+            ))
+        })
+    }
+}
+
+fn listed_spelling(policy: &Policy, host: &Host, port: u16) -> Option<Host> {
+    (host.spellings().into_iter())
+        .find(|host| policy.judge_host(&host.to_string(), port).outcome == Outcome::Allow)
+}
+
+/// Why a listed name may not lead to `address`, and what would have to be listed too.
+fn objection(policy: &Policy, address: SocketAddr) -> Option<(String, Destination)> {
+    let kind = internal_kind(address.ip())?;
+    let literal = Destination::from(address);
+    let why = format!("resolves to the {kind} address {}", literal.host);
+    let is_listed = listed_spelling(policy, &literal.host, literal.port).is_some();
+    (!is_listed).then_some((why, literal))
+}
+
+fn resolve(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let at_port = |address: IpAddr| SocketAddr::new(address, port);
+    let loopback = host.loopback_addresses();
+    match host {
+        Host::Address(address) => Ok(vec![at_port(*address)]),
+        Host::Name(_) if !loopback.is_empty() => Ok(loopback.into_iter().map(at_port).collect()),
+        Host::Name(name) => Ok((name.as_str(), port).to_socket_addrs()?.collect()),
+    }
+}
+
+/// The first connection to succeed. Attempts overlap, so that broken IPv6 costs little.
+fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let (report, outcomes) = mpsc::channel();
+    let mut failure = io::Error::other("it has no address");
+    for address in alternate_families(addresses).take(MAX_ADDRESSES) {
+        let report = report.clone();
+        thread::Builder::new().spawn(move || {
+            let _ = report.send(TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+        })?;
+        match outcomes.recv_timeout(NEXT_ADDRESS_DELAY) {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(error)) => failure = error,
+            Err(_) => {}
+        }
+    }
+    drop(report);
+    for outcome in outcomes {
+        match outcome {
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+/// Keeps the resolver's order within each family, and its choice of the first.
+fn alternate_families(addresses: Vec<SocketAddr>) -> impl Iterator<Item = SocketAddr> {
+    let prefers_ipv4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
+    let count = addresses.len();
+    let (preferred, other): (Vec<_>, Vec<_>) =
+        (addresses.into_iter()).partition(|address| address.is_ipv4() == prefers_ipv4);
+    (0..count)
+        .flat_map(move |rank| [preferred.get(rank).copied(), other.get(rank).copied()])
+        .flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_second_attempt_is_in_the_other_family() {
+        let [a, b, c] = ["[2001:db8::1]:1", "[2001:db8::2]:1", "203.0.113.1:1"]
+            .map(|text| text.parse::<SocketAddr>().unwrap());
+        assert_eq!(Vec::from_iter(alternate_families(vec![a, b, c])), [a, c, b]);
+    }
+}
