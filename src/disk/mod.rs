@@ -4,6 +4,7 @@ mod install;
 mod perform;
 mod real;
 mod scratch;
+pub mod stage;
 mod view;
 mod writer;
 

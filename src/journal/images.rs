@@ -153,6 +153,7 @@ fn copy_to(original: &mut File, path: &Path) -> io::Result<u64> {
         .create_new(true)
         .mode(0o600)
         .open(path)?;
+    sys::fs::xattr::copy(original, &copy);
     io::copy(original, &mut copy).inspect_err(|_| {
         let _ = fs::remove_file(path);
     })
