@@ -1,1 +1,46 @@
-//! What a session changed: diff, undo and apply.
+//! What a session changed, and putting it back or into effect: diff, undo and apply.
+//!
+//! All three start from one list of deltas. They run outside the guard on names that the agent
+//! chose, so nothing here follows a symlink or runs git.
+
+pub mod apply;
+mod delta;
+mod git;
+mod history;
+mod ignored;
+pub mod patch;
+mod plan;
+mod restore;
+pub mod undo;
+mod version;
+
+use std::path::{Path, PathBuf};
+
+pub use delta::{Clash, Delta};
+pub use history::checkpoints;
+pub use ignored::{Ignored, Unlisted};
+pub use plan::Plan;
+pub use restore::{Failure, sweep};
+pub use version::Version;
+
+/// Where one session's changes are kept, and what they apply to.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub repo: PathBuf,
+    pub working_dirs: Vec<PathBuf>,
+    pub journal: PathBuf,
+    pub stage: PathBuf,
+    /// The journals of other sessions, which may know a file that looks changed to be as it was.
+    pub other_journals: Vec<PathBuf>,
+}
+
+impl Places {
+    fn working_dir_of(&self, path: &Path) -> Option<&Path> {
+        let holding = self.working_dirs.iter().filter(|dir| path.starts_with(dir));
+        let innermost = holding.max_by_key(|dir| dir.as_os_str().len());
+        innermost.map(PathBuf::as_path)
+    }
+}
+
+/// Hears how many of how many steps are done.
+pub type Progress<'a> = &'a mut dyn FnMut(usize, usize);

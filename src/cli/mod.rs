@@ -1,6 +1,7 @@
 //! Commands and their output.
 
 mod allow;
+mod changes;
 mod log;
 mod output;
 mod suggest;
@@ -28,6 +29,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Log(log::LogArgs),
+    Diff(changes::DiffArgs),
+    Undo(changes::UndoArgs),
+    Checkpoint(changes::CheckpointArgs),
+    Apply(changes::ApplyArgs),
+    Discard(changes::DiscardArgs),
+    Gc(changes::GcArgs),
     Allow(allow::AllowArgs),
     Revoke(allow::RevokeArgs),
     Suggest(suggest::SuggestArgs),
@@ -51,6 +58,12 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Log(args) => log::log(args),
+        Command::Diff(args) => changes::diff(args),
+        Command::Undo(args) => changes::undo(args),
+        Command::Checkpoint(args) => changes::checkpoint(args),
+        Command::Apply(args) => changes::apply(args),
+        Command::Discard(args) => changes::discard(args),
+        Command::Gc(args) => changes::gc(args),
         Command::Allow(args) => allow::allow(args),
         Command::Revoke(args) => allow::revoke(args),
         Command::Suggest(args) => suggest::suggest(args),

@@ -1,0 +1,182 @@
+//! Puts a stage into effect.
+//!
+//! The stage stays as it is, and the session's journal records what was applied. So apply can be
+//! rerun, and after an undo the stage is simply unapplied again.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
+
+use super::delta::excuse_restored;
+use super::history::{History, Trail};
+use super::restore::{self, Failure};
+use super::version::Body;
+use super::{Clash, Delta, Places, Plan, Progress, Version, git};
+use crate::disk::stage::{Staged, Survey};
+use crate::journal::{Journal, Stamp};
+use crate::sys::fs::Kind;
+use crate::text::printable;
+
+pub(super) const ACTOR: &str = "writeward apply";
+/// What the journal says before this checkpoint is about an earlier state of the stage.
+const REOPENED: &str = "stage-reopened";
+const APPLIED_FILE: &str = "applied";
+
+/// What applying the stage would change, in the order of the paths.
+pub fn deltas(places: &Places) -> Result<Vec<Delta>> {
+    deltas_of(&survey(places)?, places)
+}
+
+fn survey(places: &Places) -> Result<Survey> {
+    Survey::take(&places.stage).with_context(|| unusable(places, "read"))
+}
+
+fn deltas_of(survey: &Survey, places: &Places) -> Result<Vec<Delta>> {
+    let (history, _) = History::read_from(&places.journal, Some(REOPENED), |_| true)?;
+    let mut deltas = Vec::new();
+    for entry in &survey.entries {
+        let delta = delta_of(entry, &history, places);
+        deltas.extend(delta.with_context(|| format!("cannot read {}", printable(&entry.path)))?);
+    }
+    excuse_restored(&mut deltas, places);
+    Ok(deltas)
+}
+
+fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Option<Delta>> {
+    let trail = history.trails.get(&entry.path);
+    let wanted = staged_version(entry, places)?;
+    let now = match Version::on_disk(&entry.path) {
+        // An earlier apply locked a directory above it, which it does last.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && trail.is_some() => {
+            return Ok(None);
+        }
+        found => found?,
+    };
+    if Version::same(now.as_ref(), wanted.as_ref()) {
+        return Ok(None);
+    }
+    let stamp = now.as_ref().map(|now| now.stamp);
+    let is_expected = entry.carried
+        || Stamp::same(entry.base, stamp)
+        || trail.is_some_and(|trail| history.accounts_for(trail, stamp));
+    if !is_expected {
+        let is_applied = |trail: &Trail| trail.was_last_changed_by(ACTOR) && !trail.is_void();
+        let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
+        // An object's name fixes its contents, so whichever copy is there will do.
+        if trail.is_some_and(is_applied)
+            || is_untouched(entry.base, wanted.as_ref())
+            || (now.is_some() && git::directory_of(&entry.path, places).is_some_and(is_object))
+        {
+            return Ok(None);
+        }
+    }
+    let known = trail.map_or(entry.base, |trail| trail.last);
+    Ok(Some(Delta {
+        path: entry.path.clone(),
+        clash: (!is_expected).then_some(Clash::Changed { known }),
+        program: None,
+        now,
+        wanted,
+    }))
+}
+
+fn staged_version(entry: &Staged, places: &Places) -> io::Result<Option<Version>> {
+    let Some(location) = &entry.location else {
+        return Ok(None);
+    };
+    let is_stored = location.starts_with(&places.stage);
+    let file = if is_stored { Body::Stored } else { Body::Real };
+    let stamp = Stamp::of_copy(location, &entry.path)?;
+    let stamp = stamp.filter(|stamp| stamp.kind != Kind::Socket);
+    stamp.map(|it| Version::at(location, it, file)).transpose()
+}
+
+/// Whether the stage holds the entry just as it took it over.
+fn is_untouched(base: Option<Stamp>, staged: Option<&Version>) -> bool {
+    let staged = staged.map(|staged| staged.stamp);
+    let as_copied = base.zip(staged).map(|(base, staged)| Stamp {
+        ino: base.ino,
+        ctime: base.ctime,
+        ..staged
+    });
+    base.is_some() == staged.is_some() && Stamp::same(base, as_copied)
+}
+
+/// With `force`, what others changed is overwritten too.
+pub fn plan(places: &Places, selection: &[PathBuf], force: bool) -> Result<Plan> {
+    let mut deltas = deltas(places)?;
+    if force {
+        deltas.iter_mut().for_each(|delta| delta.clash = None);
+    }
+    Ok(Plan::new(deltas, selection, places))
+}
+
+/// Copies what the stage has only moved, so that applying one path cannot spoil another.
+/// Tells whether it did, in which case an earlier plan is out of date.
+pub fn prepare(places: &Places, progress: Progress) -> Result<bool> {
+    let survey = survey(places)?;
+    if !survey.has_moves() {
+        return Ok(false);
+    }
+    let (mut done, total) = (0, survey.entries.len());
+    let step = || {
+        done += 1;
+        progress(done, total);
+    };
+    let rewritten = survey.rewrite(|_| true, step);
+    rewritten.with_context(|| unusable(places, "write"))?;
+    Ok(true)
+}
+
+pub fn run(plan: &Plan, places: &Places, progress: Progress) -> Result<Vec<Failure>> {
+    let journal = Arc::new(Journal::append_to(&places.journal, ACTOR)?);
+    let failures = restore::run(&plan.steps, &journal, places, progress);
+    mark_applied(places, deltas(places)?.is_empty())?;
+    Ok(failures)
+}
+
+/// Readies the stage for another run. What is applied leaves it, so that later edits show through.
+pub fn reopen(places: &Places) -> Result<()> {
+    mark_applied(places, false)?;
+    let (history, _) = History::read_from(&places.journal, Some(REOPENED), |_| true)?;
+    if history.trails.is_empty() {
+        return Ok(());
+    }
+    let mut survey = survey(places)?;
+    let deltas = deltas_of(&survey, places)?;
+    let pending: FxHashSet<&Path> = deltas.iter().map(|delta| delta.path.as_path()).collect();
+    for entry in &mut survey.entries {
+        if let Some(trail) = history.trails.get(&entry.path) {
+            entry.base = trail.last;
+        }
+    }
+    let rewritten = survey.rewrite(|path| pending.contains(path), || {});
+    rewritten.with_context(|| unusable(places, "write"))?;
+    Journal::append_to(&places.journal, ACTOR)?.checkpoint(Some(REOPENED))?;
+    Ok(())
+}
+
+/// Whether the stage in `dir` may hold work that is nowhere else.
+pub fn is_pending(dir: &Path) -> bool {
+    !dir.join(APPLIED_FILE).exists() && Survey::holds_changes(dir).unwrap_or(true)
+}
+
+pub(super) fn mark_applied(places: &Places, applied: bool) -> Result<()> {
+    let mark = places.stage.join(APPLIED_FILE);
+    match if applied {
+        fs::write(mark, "")
+    } else {
+        fs::remove_file(mark)
+    } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        marked => marked.with_context(|| unusable(places, "write")),
+    }
+}
+
+fn unusable(places: &Places, verb: &str) -> String {
+    format!("cannot {verb} the stage {}", printable(&places.stage))
+}

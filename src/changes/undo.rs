@@ -1,0 +1,168 @@
+//! Takes the working directories back to their pre-images.
+//!
+//! Undo writes to the session's own journal, behind a checkpoint. That is what lets it be rerun
+//! and be undone in turn.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
+
+use super::delta::excuse_restored;
+use super::history::{History, checkpoints};
+use super::restore::{self, Failure};
+use super::version::Body;
+use super::{Clash, Delta, Places, Plan, Progress, Version, git};
+use crate::journal::Journal;
+use crate::sys::fs::Kind;
+use crate::text::printable;
+
+pub(super) const ACTOR: &str = "writeward undo";
+
+/// The session's net change since a checkpoint or its start, in the order of the paths.
+pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
+    let mut history = History::read(&places.journal, since)?;
+    let mut deltas = Vec::new();
+    for (path, trail) in std::mem::take(&mut history.trails) {
+        let now = match Version::on_disk(&path) {
+            // The agent locked a directory above it. It is checked again once that is open.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let body = Body::None;
+                trail.last.map(|stamp| Version { stamp, body })
+            }
+            found => found.with_context(|| format!("cannot read {}", printable(&path)))?,
+        };
+        let wanted = history.version(&path, &trail.origin);
+        let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
+        let is_settled = trail.is_void() || trail.was_last_changed_by(ACTOR);
+        if (is_settled && !is_ours)
+            || restore::is_draft(&path, &trail)
+            || Version::same(now.as_ref(), wanted.as_ref())
+        {
+            continue;
+        }
+        let interim = trail
+            .interim
+            .map(|it| history.version(&path, &it).map(Box::new));
+        deltas.push(Delta {
+            clash: match is_ours {
+                true => interim.map(Clash::Interleaved),
+                false => Some(Clash::Changed { known: trail.last }),
+            },
+            program: trail.program,
+            path,
+            now,
+            wanted,
+        });
+    }
+    deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    excuse_restored(&mut deltas, places);
+    Ok(deltas)
+}
+
+pub struct Undo {
+    pub plan: Plan,
+    /// Paths that go back only as far as the version that someone else saved during the session.
+    pub partly: Vec<PathBuf>,
+}
+
+/// With `force`, what others changed is overwritten too.
+pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: &Places) -> Undo {
+    spare_objects(&mut deltas, places);
+    let mut partly = Vec::new();
+    deltas.retain_mut(|delta| {
+        if force {
+            delta.clash = None;
+        } else if let Some(Clash::Interleaved(interim)) = &delta.clash
+            && git::directory_of(&delta.path, places).is_none()
+        {
+            delta.wanted = interim.as_deref().cloned();
+            delta.clash = None;
+            partly.push(delta.path.clone());
+            if Version::same(delta.now.as_ref(), delta.wanted.as_ref()) {
+                return false;
+            }
+        }
+        let is_lost = |it: &Version| it.stamp.kind == Kind::File && it.body == Body::None;
+        if delta.wanted.as_ref().is_some_and(is_lost) {
+            delta.clash = Some(Clash::Lost);
+        }
+        true
+    });
+    partly.retain(|path| selection.is_empty() || selection.iter().any(|it| path.starts_with(it)));
+    let plan = Plan::new(deltas, selection, places);
+    Undo { plan, partly }
+}
+
+/// Later commits may rest on an object, so none goes unless its whole repository is the session's.
+fn spare_objects(deltas: &mut Vec<Delta>, places: &Places) {
+    let is_new_repo = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
+    let new_repos = deltas.iter().filter(is_new_repo).map(|it| it.path.clone());
+    let new_repos: FxHashSet<PathBuf> = new_repos.collect();
+    deltas.retain(|delta| {
+        let is_spared = |dir: PathBuf| {
+            (delta.wanted.is_none() || (delta.clash.is_some() && delta.now.is_some()))
+                && git::is_object(&delta.path, &dir)
+                && !new_repos.contains(&dir)
+        };
+        !git::directory_of(&delta.path, places).is_some_and(is_spared)
+    });
+}
+
+/// The two checkpoints around one undo.
+pub struct Marks {
+    /// `undo --to` this takes the undo back.
+    pub before: String,
+    after: String,
+    /// An undo was cut short, and this one carries on behind its checkpoint.
+    pub resumed: bool,
+}
+
+impl Marks {
+    /// The checkpoint ahead of the last undo.
+    pub fn last(places: &Places) -> Result<String> {
+        let mut names = checkpoints(&places.journal)?
+            .into_iter()
+            .map(|(name, _)| name);
+        let last = names.rfind(|name| name.starts_with("before-undo-"));
+        last.context("the session has no undo to take back")
+    }
+
+    pub fn next(places: &Places, may_resume: bool) -> Result<Marks> {
+        let names = checkpoints(&places.journal)?;
+        let names: FxHashSet<String> = names.into_iter().map(|(name, _)| name).collect();
+        let name = |side: &str, number: usize| format!("{side}-undo-{number}");
+        let done = (1..)
+            .take_while(|&it| names.contains(&name("before", it)))
+            .count();
+        let resumed = may_resume && done > 0 && !names.contains(&name("after", done));
+        let number = done + usize::from(!resumed);
+        let (before, after) = (name("before", number), name("after", number));
+        Ok(Marks {
+            before,
+            after,
+            resumed,
+        })
+    }
+}
+
+/// Carries out the plan. The caller has set the checkpoint `marks.before`.
+pub fn run(
+    plan: &Plan,
+    marks: &Marks,
+    places: &Places,
+    progress: Progress,
+) -> Result<Vec<Failure>> {
+    let journal = Arc::new(Journal::append_to(&places.journal, ACTOR)?);
+    super::apply::mark_applied(places, false)?;
+    let failures = restore::run(&plan.steps, &journal, places, progress);
+    journal.checkpoint(Some(&marks.after))?;
+    Ok(failures)
+}
+
+/// Sets a checkpoint in the journal of a session that has ended.
+pub fn mark(places: &Places, name: &str) -> Result<String> {
+    Journal::append_to(&places.journal, ACTOR)?.checkpoint(Some(name))
+}

@@ -1,0 +1,128 @@
+//! `writeward apply` and `writeward discard`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::progress::Meter;
+use super::{report, selection};
+use crate::changes::{self, apply};
+use crate::cli::output::plural;
+use crate::journal::size_text;
+use crate::session::storage;
+use crate::session::store::{Selector, Store};
+
+/// Put a staged session's changes into the real working directories
+///
+/// If any of its paths has changed there since the session took it over, nothing is applied and
+/// the exit status is 1. An interrupted apply can be run again, and `writeward undo` takes it back.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward run --stage -- claude
+  writeward diff
+  writeward apply
+  writeward apply src/parser.rs docs")]
+pub struct ApplyArgs {
+    /// Apply only these files and directories, and keep the rest staged
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Say what would be done, and do nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+
+    /// Overwrite what others have changed (`writeward undo` brings it back)
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    selector: Selector,
+}
+
+/// Throw away a staged session's changes, for good
+///
+/// The session's log stays, and what was already applied can still be undone.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward discard
+  writeward discard --session 4f2a9c")]
+pub struct DiscardArgs {
+    #[command(flatten)]
+    selector: Selector,
+}
+
+pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
+    let record = args.selector.for_changing()?;
+    storage::require_stage(&record)?;
+    let _claim = (!args.dry_run).then(|| record.claim()).transpose()?;
+    let places = storage::places(&record)?;
+    let selection = selection::resolve(&args.paths, &record)?;
+    if !args.dry_run {
+        changes::sweep(&places)?;
+    }
+
+    let mut plan = apply::plan(&places, &selection, args.force)?;
+    if plan.left.is_empty() && !args.dry_run {
+        let mut meter = Meter::new("Copying what was moved");
+        if apply::prepare(&places, &mut |done, total| meter.show(done, total))? {
+            plan = apply::plan(&places, &selection, args.force)?;
+        }
+    }
+    if !plan.left.is_empty() {
+        let heading = "nothing is applied, because of these conflicts \
+                       (name the other paths to apply only those; --force overwrites)";
+        let _ = report::left(heading, &plan, &[], &record);
+        return Ok(report::INCOMPLETE.into());
+    }
+    let failures = if args.dry_run {
+        Vec::new()
+    } else {
+        let mut meter = Meter::new("Applying");
+        apply::run(&plan, &places, &mut |done, total| meter.show(done, total))?
+    };
+
+    let (id, done) = (&record.id, plan.steps.len().saturating_sub(failures.len()));
+    let count = plural(done as u64, "path");
+    let closing = match (plan.steps.is_empty(), args.dry_run) {
+        (true, _) => format!("session {id} has nothing to apply"),
+        (_, true) => format!("would apply {count} of session {id}"),
+        _ => format!(
+            "applied {count} of session {id}\nto take this back: writeward undo --session {id}"
+        ),
+    };
+    let limit = if args.dry_run {
+        usize::MAX
+    } else {
+        report::LISTED
+    };
+    // A closed pipe must not turn an incomplete apply into a success.
+    let _ = report::steps(&plan, limit, &record, &places)
+        .and_then(|()| writeln!(io::stdout(), "{closing}"));
+    if failures.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let _ = report::left(
+        "these are still staged; apply can be run again",
+        &plan,
+        &failures,
+        &record,
+    );
+    Ok(report::INCOMPLETE.into())
+}
+
+pub fn discard(args: DiscardArgs) -> Result<ExitCode> {
+    let record = args.selector.for_changing()?;
+    storage::require_stage(&record)?;
+    let _claim = record.claim()?;
+    let before = storage::size(&record);
+    storage::discard_stage(&Store::open()?, &record)?;
+    let freed = size_text(before.saturating_sub(storage::size(&record)));
+    writeln!(
+        io::stdout(),
+        "discarded the stage of session {} ({freed})",
+        record.id
+    )?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,101 @@
+//! The changes as one JSON document, written as it is worked out. docs/undo.md has the fields.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Serialize, Serializer};
+
+use super::{Change, Listing};
+use crate::changes::Version;
+use crate::changes::patch::Patch;
+use crate::journal::KindName;
+use crate::sys::fs::Kind;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    v: u32,
+    session: &'a str,
+    repo: Cow<'a, str>,
+    staged: bool,
+    #[serde(serialize_with = "each_change")]
+    changes: &'a Listing<'a>,
+    unlisted: Unlisted,
+}
+
+#[derive(Serialize)]
+struct Unlisted {
+    git: u64,
+    ignored: u64,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    path: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_b64: Option<String>,
+    status: &'static str,
+    old: Option<Side>,
+    new: Option<Side>,
+    lines_added: Option<u64>,
+    lines_removed: Option<u64>,
+    exe: Option<Cow<'a, str>>,
+    changed_outside: bool,
+}
+
+#[derive(Serialize)]
+struct Side {
+    #[serde(with = "KindName")]
+    kind: Kind,
+    mode: String,
+    size: u64,
+}
+
+pub fn print(listing: &Listing, out: &mut dyn Write) -> Result<()> {
+    let document = Document {
+        v: 1,
+        session: &listing.record.id,
+        repo: listing.record.repo.to_string_lossy(),
+        staged: listing.staged,
+        changes: listing,
+        unlisted: Unlisted {
+            git: listing.unlisted.git,
+            ignored: listing.unlisted.ignored_total(),
+        },
+    };
+    serde_json::to_writer(&mut *out, &document)?;
+    Ok(writeln!(out)?)
+}
+
+fn each_change<S: Serializer>(listing: &Listing, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(listing.shown().map(row))
+}
+
+fn row<'a>(change: &Change<'a>) -> Row<'a> {
+    let side = |version: &Version| Side {
+        kind: version.stamp.kind,
+        mode: format!("{:04o}", version.stamp.mode),
+        size: version.stamp.size,
+    };
+    let counts = Patch::new(change.old, change.new)
+        .ok()
+        .and_then(|patch| patch.counts());
+    let bytes = change.path.as_os_str().as_encoded_bytes();
+    Row {
+        path: change.path.to_string_lossy(),
+        path_b64: change
+            .path
+            .to_str()
+            .is_none()
+            .then(|| BASE64_STANDARD.encode(bytes)),
+        status: change.status(),
+        old: change.old.map(side),
+        new: change.new.map(side),
+        lines_added: counts.map(|(added, _)| added),
+        lines_removed: counts.map(|(_, removed)| removed),
+        exe: change.program.map(Path::to_string_lossy),
+        changed_outside: change.changed_outside,
+    }
+}

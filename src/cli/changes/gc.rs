@@ -1,0 +1,107 @@
+//! `writeward gc`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::progress::Meter;
+use crate::cli::output::{Palette, Tone, plural, table};
+use crate::journal::{parse_size, size_text};
+use crate::session::storage::{self, Assessed, DAY, Fate, Limits};
+use crate::session::store::Store;
+use crate::text::printable;
+
+/// Remove old sessions, with their logs and what undo would need
+///
+/// A session goes after 30 days without use (WRITEWARD_KEEP_DAYS), and the oldest go sooner when
+/// ended sessions take more than 10 GiB (WRITEWARD_QUOTA). The same happens by itself, at most
+/// hourly, when a session starts. Running sessions and unapplied stages always stay.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward gc --dry-run
+  writeward gc --older-than 7 --max-size 2G
+  writeward gc --session 4f2a9c")]
+pub struct GcArgs {
+    /// Remove sessions that were last used this many days ago or more
+    #[arg(long, value_name = "DAYS")]
+    older_than: Option<u32>,
+
+    /// Remove the oldest sessions until the rest fit in this size, such as 500M
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+
+    /// Remove every ended session that holds no unapplied stage
+    #[arg(long, conflicts_with_all = ["older_than", "max_size"])]
+    all: bool,
+
+    /// Remove this session only
+    #[arg(long, value_name = "ID", conflicts_with_all = ["older_than", "max_size", "all"])]
+    session: Option<String>,
+
+    /// Say what would be removed, and remove nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+pub fn gc(args: GcArgs) -> Result<ExitCode> {
+    let store = Store::open()?;
+    let named = args.session.map(|id| store.find(&id)).transpose()?;
+    let mut limits = Limits::from_environment()?;
+    limits.size = args.max_size.unwrap_or(limits.size);
+    limits.age = args
+        .all
+        .then_some(0)
+        .or(args.older_than)
+        .map_or(limits.age, |days| DAY * days);
+    let goes = |it: &Assessed| match &named {
+        Some(named) => named.id == it.record.id,
+        None => matches!(it.fate, Fate::TooOld | Fate::OverQuota),
+    };
+    let assessed = storage::assess(&store, &limits)?;
+    let (going, staying): (Vec<_>, Vec<_>) = assessed.into_iter().partition(goes);
+
+    if !args.dry_run {
+        let mut meter = Meter::new("Removing sessions");
+        for (done, Assessed { record, .. }) in going.iter().enumerate() {
+            meter.show(done, going.len());
+            storage::remove(&store, record)?;
+        }
+        storage::sweep(&store)?;
+    }
+
+    let stages = staying.iter().filter(|it| it.fate == Fate::UnappliedStage);
+    let verb = if args.dry_run {
+        "would remove"
+    } else {
+        "removed"
+    };
+    let row = |it: &Assessed, tone, fate: &str| {
+        let cells = [
+            it.record.id.clone(),
+            size_text(it.size),
+            printable(&it.record.repo),
+        ];
+        let [id, size, repo] = cells.map(|text| (Tone::Plain, text));
+        [id, size, repo, (tone, fate.to_owned())]
+    };
+    let rows: Vec<_> = (going.iter().map(|it| row(it, Tone::Faint, verb)))
+        .chain(stages.map(|it| {
+            row(
+                it,
+                Tone::Warning,
+                "kept: an unapplied stage; apply or discard it",
+            )
+        }))
+        .collect();
+    let mut out = io::stdout().lock();
+    for line in table(Palette::of(&out), &rows) {
+        writeln!(out, "  {line}")?;
+    }
+    let total = |sessions: &[Assessed]| {
+        let size = size_text(sessions.iter().map(|it| it.size).sum());
+        format!("{} ({size})", plural(sessions.len() as u64, "session"))
+    };
+    writeln!(out, "{verb} {}, leaving {}", total(&going), total(&staying))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,17 @@
+//! The commands that show a session's changes, take them back or put them into effect.
+
+mod apply;
+mod checkpoint;
+mod diff;
+mod gc;
+mod pager;
+mod progress;
+mod report;
+mod selection;
+mod undo;
+
+pub use apply::{ApplyArgs, DiscardArgs, apply, discard};
+pub use checkpoint::{CheckpointArgs, checkpoint};
+pub use diff::{DiffArgs, diff};
+pub use gc::{GcArgs, gc};
+pub use undo::{UndoArgs, undo};

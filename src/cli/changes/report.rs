@@ -1,0 +1,144 @@
+//! What undo and apply say about a plan.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::changes::{Clash, Delta, Failure, Ignored, Places, Plan, Unlisted};
+use crate::cli::output::{Palette, Tone, plural, table};
+use crate::session::store::Record;
+use crate::text::short_path;
+
+/// The exit status when some paths were left as they are.
+pub const INCOMPLETE: u8 = 1;
+/// How many steps are listed after the event. A dry run lists all.
+pub const LISTED: usize = 20;
+
+/// Counts the changes that are not listed one by one.
+#[derive(Default)]
+pub struct Sums {
+    pub git: u64,
+    /// By the outermost ignored path.
+    pub ignored: BTreeMap<std::path::PathBuf, u64>,
+}
+
+impl Sums {
+    /// Counts the delta if it is of that sort, and tells whether it is.
+    pub fn absorb(&mut self, delta: &Delta, ignored: &mut Ignored) -> bool {
+        match ignored.why(&delta.path, delta.is_dir_now() || delta.wants_dir()) {
+            Some(Unlisted::Git) => self.git += 1,
+            Some(Unlisted::Ignored(by)) => *self.ignored.entry(by).or_default() += 1,
+            None => return false,
+        }
+        true
+    }
+
+    pub fn ignored_total(&self) -> u64 {
+        self.ignored.values().sum()
+    }
+
+    /// "3 paths under .git, 120 ignored (target and 1 more)".
+    pub fn text(&self, record: &Record) -> Option<String> {
+        let git = (self.git > 0).then(|| format!("{} under .git", plural(self.git, "path")));
+        // Ignored directories are named, since the session may have written the rule itself.
+        let mut largest: Vec<_> = self
+            .ignored
+            .iter()
+            .filter(|(_, count)| **count > 1)
+            .collect();
+        largest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let names = largest.iter().take(3).map(|(path, _)| name(path, record));
+        let names = names.collect::<Vec<_>>().join(", ");
+        let ignored = (!self.ignored.is_empty()).then(|| {
+            let count = plural(self.ignored_total(), "ignored path");
+            if names.is_empty() {
+                count
+            } else {
+                format!("{count} (in {names})")
+            }
+        });
+        let parts: Vec<String> = git.into_iter().chain(ignored).collect();
+        (!parts.is_empty()).then(|| parts.join(" and "))
+    }
+}
+
+pub fn name(path: &Path, record: &Record) -> String {
+    short_path(path, &record.repo, &record.home)
+}
+
+/// Lists up to `limit` steps on stdout, and sums up the rest.
+pub fn steps(plan: &Plan, limit: usize, record: &Record, places: &Places) -> io::Result<()> {
+    let mut ignored = Ignored::new(places, &plan.steps, |it| {
+        it.wanted.as_ref().or(it.now.as_ref())
+    });
+    let (mut sums, mut listed) = (Sums::default(), 0);
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let palette = Palette::of(&io::stdout());
+    for step in plan
+        .steps
+        .iter()
+        .filter(|it| !sums.absorb(it, &mut ignored))
+    {
+        let (tone, verb) = match (&step.now, &step.wanted) {
+            (_, None) => (Tone::Bad, "remove "),
+            (None, _) => (Tone::Good, "create "),
+            _ => (Tone::Warning, "replace"),
+        };
+        listed += 1;
+        if listed <= limit {
+            let is_dir = step
+                .wanted
+                .as_ref()
+                .or(step.now.as_ref())
+                .is_some_and(|it| it.is_dir());
+            let (verb, slash) = (palette.paint(tone, verb), if is_dir { "/" } else { "" });
+            writeln!(out, "  {verb}  {}{slash}", name(&step.path, record))?;
+        }
+    }
+    if listed > limit {
+        writeln!(out, "  and {} more", listed - limit)?;
+    }
+    if let Some(text) = sums.text(record) {
+        writeln!(out, "  {}{text}", if listed > 0 { "and " } else { "" })?;
+    }
+    out.flush()
+}
+
+/// Names on stderr each path that is left as it is, and why.
+pub fn left(heading: &str, plan: &Plan, failures: &[Failure], record: &Record) -> io::Result<()> {
+    let (held_back, clashing): (Vec<_>, Vec<_>) =
+        (plan.left.iter()).partition(|it| matches!(it.clash, Some(Clash::GitState)));
+    let row = |name: String, why: String| [(Tone::Bad, name), (Tone::Plain, why)];
+    let mut rows = Vec::new();
+    for (index, delta) in clashing.iter().enumerate() {
+        let is_explained = clashing
+            .get(index + 1)
+            .is_some_and(|it| it.path.starts_with(&delta.path));
+        match &delta.clash {
+            Some(Clash::Occupied) if is_explained => {}
+            clash => rows.extend(
+                clash
+                    .iter()
+                    .map(|it| row(name(&delta.path, record), it.reason().into())),
+            ),
+        }
+    }
+    if !held_back.is_empty() {
+        let count = plural(held_back.len() as u64, "more path");
+        rows.push(row(
+            format!("{count} under .git"),
+            Clash::GitState.reason().into(),
+        ));
+    }
+    rows.extend(
+        failures
+            .iter()
+            .map(|it| row(name(&it.path, record), format!("{:#}", it.error))),
+    );
+    let mut out = io::BufWriter::new(io::stderr().lock());
+    writeln!(out, "writeward: {heading}")?;
+    for line in table(Palette::of(&io::stderr()), &rows) {
+        writeln!(out, "  {line}")?;
+    }
+    out.flush()
+}

@@ -1,0 +1,40 @@
+//! Turns the PATH arguments of a command into paths in the session's working directories.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::session::store::Record;
+use crate::text::printable;
+
+pub fn resolve(paths: &[PathBuf], record: &Record) -> Result<Vec<PathBuf>> {
+    paths.iter().map(|path| resolve_one(path, record)).collect()
+}
+
+/// Symlinks count on the way to a working directory. Inside one, the agent may have made them.
+fn resolve_one(given: &Path, record: &Record) -> Result<PathBuf> {
+    let is_inside = |path: &Path| record.working_dirs.iter().any(|dir| path.starts_with(dir));
+    let absolute = std::path::absolute(given);
+    let absolute = absolute.with_context(|| format!("cannot resolve '{}'", printable(given)))?;
+    let mut path = PathBuf::new();
+    for component in absolute.components() {
+        if component == Component::ParentDir {
+            path.pop();
+            continue;
+        }
+        path.push(component);
+        if !is_inside(&path) {
+            path = path.canonicalize().unwrap_or(path);
+        }
+        if record.mountpoint.as_ref() == Some(&path) {
+            path.clone_from(&record.repo);
+        }
+    }
+    ensure!(
+        is_inside(&path) || record.working_dirs.iter().any(|dir| dir.starts_with(&path)),
+        "{} is outside the working directories of session {}",
+        printable(&path),
+        record.id
+    );
+    Ok(path)
+}

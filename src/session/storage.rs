@@ -1,0 +1,227 @@
+//! How much room sessions take, and which of them to remove.
+
+use std::fs::{self, File, remove_dir_all as remove_tree};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+
+use super::store::{Record, Store};
+use crate::changes::{Places, apply};
+use crate::journal;
+use crate::text::printable;
+
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const DEFAULT_DAYS: u32 = 30;
+const COLLECT_EVERY: Duration = Duration::from_secs(60 * 60);
+const COLLECTED_FILE: &str = "collected";
+/// What is to go is first renamed into here, so that no session is ever half there.
+const TRASH: &str = "trash";
+
+pub struct Limits {
+    /// For all ended sessions together, unapplied stages aside.
+    pub size: u64,
+    pub age: Duration,
+}
+
+impl Limits {
+    pub fn from_environment() -> Result<Limits> {
+        let days = match std::env::var_os("WRITEWARD_KEEP_DAYS") {
+            Some(days) => (days.to_string_lossy().parse())
+                .context("WRITEWARD_KEEP_DAYS is not a number of days")?,
+            None => DEFAULT_DAYS,
+        };
+        let (size, age) = (journal::quota()?, DAY * days);
+        Ok(Limits { size, age })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Live,
+    UnappliedStage,
+    Kept,
+    TooOld,
+    OverQuota,
+}
+
+pub struct Assessed {
+    pub record: Record,
+    pub size: u64,
+    pub fate: Fate,
+}
+
+/// Where the session's changes are.
+pub fn places(record: &Record) -> Result<Places> {
+    let mut others = Store::open()?.all()?;
+    let overlaps = |dir: &PathBuf| record.working_dirs.contains(dir);
+    others.retain(|other| other.id != record.id && other.working_dirs.iter().any(overlaps));
+    // Only one that was active after this one began can have changed what this one left.
+    others.retain(|other| last_active(other) >= started(record));
+    Ok(Places {
+        repo: record.repo.clone(),
+        working_dirs: record.working_dirs.clone(),
+        journal: record.journal_dir(),
+        stage: record.stage_dir(),
+        other_journals: others.iter().map(Record::journal_dir).collect(),
+    })
+}
+
+/// The bytes on disk that removing the session would free.
+pub fn size(record: &Record) -> u64 {
+    let (mut total, mut pending) = (0, vec![record.dir().to_owned()]);
+    while let Some(dir) = pending.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(metadata) if metadata.is_dir() => pending.push(entry.path()),
+                Ok(metadata) => total += metadata.blocks() * 512 / metadata.nlink().max(1),
+                Err(_) => {}
+            }
+        }
+    }
+    total
+}
+
+pub fn holds_unapplied_stage(record: &Record) -> bool {
+    record.staged && apply::is_pending(&record.stage_dir())
+}
+
+/// Fails unless the session has a stage.
+pub fn require_stage(record: &Record) -> Result<()> {
+    let id = &record.id;
+    ensure!(
+        record.staged,
+        "session {id} ran without --stage, so its changes are already in place; \
+         `writeward undo` takes them back"
+    );
+    let is_there = record.stage_dir().is_dir();
+    ensure!(is_there, "the stage of session {id} was discarded");
+    Ok(())
+}
+
+/// Readies the stage of an ended session, whose claim the caller holds, for another run.
+pub fn reopen_stage(record: &Record) -> Result<()> {
+    require_stage(record)?;
+    apply::reopen(&places(record)?)
+}
+
+/// Decides each session's fate, newest first. The quota never takes the newest ended one.
+pub fn assess(store: &Store, limits: &Limits) -> Result<Vec<Assessed>> {
+    let mut records = store.all()?;
+    records.sort_by_cached_key(|record| std::cmp::Reverse(last_active(record)));
+    let mut used = None;
+    let assess = |record: Record| {
+        let size = size(&record);
+        let fate = if record.is_live() {
+            Fate::Live
+        } else if holds_unapplied_stage(&record) {
+            Fate::UnappliedStage
+        } else if last_active(&record).elapsed().unwrap_or_default() >= limits.age {
+            Fate::TooOld
+        } else if used.is_some_and(|used| used + size > limits.size) {
+            Fate::OverQuota
+        } else {
+            *used.get_or_insert(0) += size;
+            Fate::Kept
+        };
+        Assessed { record, size, fate }
+    };
+    Ok(records.into_iter().map(assess).collect())
+}
+
+/// Removes an ended session, unless it holds an unapplied stage.
+pub fn remove(store: &Store, record: &Record) -> Result<()> {
+    let claim = record.claim()?;
+    ensure!(
+        !holds_unapplied_stage(record),
+        "session {} holds an unapplied stage; apply or discard it first",
+        record.id
+    );
+    let doomed = move_to_trash(store, record.dir(), &record.id)?;
+    drop(claim);
+    remove_tree(&doomed).with_context(|| cannot_remove(&doomed))
+}
+
+/// Removes the stage of an ended session, and keeps its log and journal.
+pub fn discard_stage(store: &Store, record: &Record) -> Result<()> {
+    let doomed = move_to_trash(store, &record.stage_dir(), &format!("{}-stage", record.id))?;
+    remove_tree(&doomed).with_context(|| cannot_remove(&doomed))
+}
+
+/// Removes what killed sessions and interrupted removals left behind.
+pub fn sweep(store: &Store) -> Result<()> {
+    for record in store.all()? {
+        if record.private_dir().exists()
+            && !record.is_live()
+            && let Ok(_claim) = record.claim()
+        {
+            move_to_trash(
+                store,
+                &record.private_dir(),
+                &format!("{}-private", record.id),
+            )?;
+        }
+    }
+    for entry in fs::read_dir(store.root().join(TRASH)).into_iter().flatten() {
+        let path = entry?.path();
+        remove_tree(&path).with_context(|| cannot_remove(&path))?;
+    }
+    Ok(())
+}
+
+/// Collects at most once an hour, and may be cut off at any point. Costs one `stat` otherwise.
+pub fn collect_if_due(store: &Store) {
+    let mark = store.root().join(COLLECTED_FILE);
+    if modified(&mark)
+        .and_then(|time| time.elapsed().ok())
+        .is_some_and(|it| it < COLLECT_EVERY)
+    {
+        return;
+    }
+    let collect = || -> Result<()> {
+        for Assessed { record, fate, .. } in assess(store, &Limits::from_environment()?)? {
+            if matches!(fate, Fate::TooOld | Fate::OverQuota) {
+                remove(store, &record)?;
+            }
+        }
+        sweep(store)?;
+        Ok(File::create(&mark)?.set_modified(SystemTime::now())?)
+    };
+    if let Err(error) = collect() {
+        tracing::warn!("old sessions were not collected: {error:#}");
+    }
+}
+
+fn move_to_trash(store: &Store, dir: &Path, name: &str) -> Result<PathBuf> {
+    let trash = store.root().join(TRASH);
+    let doomed = trash.join(name);
+    match fs::create_dir_all(&trash).and_then(|()| fs::rename(dir, &doomed)) {
+        Ok(()) => Ok(doomed),
+        // On a full disk even a new name is not to be had, and this is how room is made.
+        Err(error) if error.kind() == std::io::ErrorKind::StorageFull => Ok(dir.to_owned()),
+        Err(error) => Err(error).with_context(|| cannot_remove(dir)),
+    }
+}
+
+/// When it last ran, or was last undone or applied.
+fn last_active(record: &Record) -> SystemTime {
+    let files = [
+        record.log_path(),
+        journal::records_path(&record.journal_dir()),
+    ];
+    let times = files.iter().filter_map(|file| modified(file));
+    times.fold(started(record), SystemTime::max)
+}
+
+fn started(record: &Record) -> SystemTime {
+    record.started.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).and_then(|it| it.modified()).ok()
+}
+
+fn cannot_remove(path: &Path) -> String {
+    format!("cannot remove {}", printable(path))
+}
