@@ -16,3 +16,5 @@ mod upstream;
 
 pub use listeners::{Listeners, MAX_LISTENERS, Plan};
 pub use proxy::serve;
+#[cfg(fuzzing)]
+pub use request::assert_one_request_leaves;

@@ -1,0 +1,147 @@
+//! Fuzz targets for what parses text that someone else chose. `scripts/fuzz` runs them.
+//!
+//! Nothing may panic, and each target states what else must hold. Files go into the throwaway
+//! home that the script provides, with an empty repo as the working directory.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::audit::{Places, Reader};
+use crate::journal::git_index;
+use crate::policy::{self, Act, Flags, Launch, Outcome, Policy, Vetting};
+use crate::text::{printable, shell_word, steers_terminal};
+
+static DEFAULT: LazyLock<Policy> = LazyLock::new(|| load(Flags::default()).unwrap());
+
+/// Feeds `input` to the target that `WRITEWARD_FUZZ` names.
+pub fn run(input: &[u8]) {
+    static TARGET: LazyLock<String> = LazyLock::new(|| env::var("WRITEWARD_FUZZ").unwrap());
+    match TARGET.as_str() {
+        "proxy" => crate::net::assert_one_request_leaves(input),
+        "repo-policy" => repo_file_never_widens(".writeward.toml", input),
+        "claude-settings" => repo_file_never_widens(".claude/settings.json", input),
+        "pattern" => pattern(input),
+        "git-config" => git_config(input),
+        "git-index" => git_index(input),
+        "log" => log(input),
+        "name" => name(input),
+        other => panic!("there is no target {other}"),
+    }
+}
+
+fn load(flags: Flags) -> anyhow::Result<Policy> {
+    policy::load(&Launch {
+        flags,
+        ..Launch::default()
+    })
+}
+
+fn file_with(name: &str, contents: &[u8]) -> PathBuf {
+    let path = DEFAULT.repo().join(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, contents).unwrap();
+    path
+}
+
+fn assert_inert(text: &str) {
+    let steers = |character| character != '\n' && steers_terminal(character);
+    assert!(!text.chars().any(steers), "{text:?}");
+}
+
+/// Whatever a stranger's repo holds, what the user closed stays closed.
+fn repo_file_never_widens(name: &str, contents: &[u8]) {
+    file_with(name, contents);
+    let loaded = load(Flags {
+        write: vec!["src".into()],
+        net: vec!["a.test".into()],
+        profile: vec!["claude".into()],
+        ..Flags::default()
+    });
+    let policy = match loaded {
+        Ok(policy) => policy,
+        Err(error) => return assert_inert(&format!("{error:#}")),
+    };
+    let (repo, home) = (policy.repo(), policy.home());
+    for path in [
+        repo.join("README.md"),
+        repo.join("src/.envrc"),
+        home.join("x"),
+    ] {
+        assert_eq!(
+            policy.judge(&path, Act::Modify).outcome,
+            Outcome::Deny,
+            "{path:?}"
+        );
+    }
+    assert!(policy.hiding(&home.join(".ssh/id_rsa")).is_some());
+    assert_eq!(policy.judge_host("b.test", 443).outcome, Outcome::Deny);
+    assert!(policy.sockets().is_empty() && policy.fast_dirs().is_empty());
+    assert_inert(&(policy.brief() + &policy.warnings().concat()));
+}
+
+/// A pattern, a newline and a path. No grant lifts the hiding of credentials.
+fn pattern(input: &[u8]) {
+    let mut lines = input
+        .splitn(2, |byte| *byte == b'\n')
+        .map(OsStr::from_bytes);
+    let (pattern, name) = (lines.next().unwrap(), lines.next().unwrap_or_default());
+    let policy = match DEFAULT.with_grant(pattern, DEFAULT.repo()) {
+        Ok(policy) => policy,
+        Err(error) => return assert_inert(&format!("{error:#}")),
+    };
+    assert_inert(&policy.explain(&policy.home().join(name)));
+    let key = policy.home().join(".ssh/id_rsa");
+    assert_eq!(policy.judge(&key, Act::Modify).outcome, Outcome::Deny);
+}
+
+/// Git itself finds no command in a config that was accepted.
+fn git_config(input: &[u8]) {
+    let path = DEFAULT.repo().join(".git/config");
+    match DEFAULT.vet(Vetting::GitConfig, &path, Some(b""), input) {
+        Err(why) => assert_inert(&why),
+        Ok(())
+            if input
+                .to_ascii_lowercase()
+                .windows(5)
+                .any(|it| it == b"pager") =>
+        {
+            let mut git = Command::new("git");
+            git.args(["config", "--file"])
+                .arg(file_with("config", input));
+            assert!(!git.arg("core.pager").output().unwrap().status.success());
+        }
+        Ok(()) => {}
+    }
+}
+
+fn git_index(input: &[u8]) {
+    let path = file_with("index", input);
+    assert!(git_index::digest(&path).is_some() || git_index::paths(&path).is_empty());
+}
+
+fn log(input: &[u8]) {
+    let mut reader = Reader::open(&file_with("log", input)).unwrap();
+    let (repo, home) = (DEFAULT.repo(), DEFAULT.home());
+    while let Ok(Some(record)) = reader.next_record() {
+        assert_inert(&Places { repo, home }.target(&record));
+    }
+}
+
+/// A file's name stays text, and the pattern suggested for it grants that file.
+fn name(input: &[u8]) {
+    let name = OsStr::from_bytes(input);
+    assert_inert(&(printable(name) + &shell_word(name)));
+    if input.contains(&0) || input.len() > 255 || Path::new(name).file_name() != Some(name) {
+        return;
+    }
+    let path = DEFAULT.home().join("notes").join(name);
+    let policy = DEFAULT.with_grant(DEFAULT.pattern_for(&path), DEFAULT.repo());
+    let covers = |policy: Policy| {
+        policy.judge(&path, Act::Modify).rule.kind != policy::RuleKind::OutsideWriteSet
+    };
+    assert!(policy.is_err() || policy.is_ok_and(covers), "{path:?}");
+}
