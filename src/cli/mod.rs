@@ -1,12 +1,15 @@
 //! Commands and their output.
 
 mod allow;
+mod brief;
 mod changes;
+mod init;
 mod log;
 mod output;
 mod suggest;
 mod summary;
 mod watch;
+mod why;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -35,6 +38,9 @@ enum Command {
     Apply(changes::ApplyArgs),
     Discard(changes::DiscardArgs),
     Gc(changes::GcArgs),
+    Why(why::WhyArgs),
+    Brief(brief::BriefArgs),
+    Init(init::InitArgs),
     Allow(allow::AllowArgs),
     Revoke(allow::RevokeArgs),
     Suggest(suggest::SuggestArgs),
@@ -64,6 +70,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Apply(args) => changes::apply(args),
         Command::Discard(args) => changes::discard(args),
         Command::Gc(args) => changes::gc(args),
+        Command::Why(args) => why::why(args),
+        Command::Brief(args) => brief::brief(args),
+        Command::Init(args) => init::init(args),
         Command::Allow(args) => allow::allow(args),
         Command::Revoke(args) => allow::revoke(args),
         Command::Suggest(args) => suggest::suggest(args),

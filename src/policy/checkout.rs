@@ -22,6 +22,8 @@ pub const PROTECTED_NAMES: &[&str] = &[
     ".claude/plugins",
     ".claude/workflows",
     ".claude/scheduled_tasks.json",
+    ".claude/launch.json",
+    ".claude/routines",
     ".mcp.json",
     ".codex/config.toml",
     ".codex/hooks.json",
@@ -111,6 +113,9 @@ impl Policy {
     ) -> Option<Verdict<'static>> {
         if let Some(depth) = hits.depth(Effect::GitDir) {
             return self.git_protection(subject, depth, true, act);
+        }
+        if let Some(depth) = hits.depth(Effect::ShadowGitDir) {
+            return self.git_protection(subject, depth, false, act);
         }
         let mut bases = self
             .working_dirs()

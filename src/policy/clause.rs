@@ -11,6 +11,8 @@ pub struct Clause {
     pub rule: Rule,
     /// Whether a flag or a policy file set it, as against a profile or a default.
     pub by_user: bool,
+    /// Whether a profile says that the root is a directory, which may not exist yet.
+    pub directory: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +38,8 @@ pub enum Effect {
     Seal,
     /// The git directory of a working directory.
     GitDir,
+    /// A git directory among an agent's state, in which it keeps snapshots of the repo.
+    ShadowGitDir,
     Unprotect,
     /// A grant inside the repo.
     Scope,
@@ -82,8 +86,8 @@ impl Effect {
             Private | Own => RuleKind::OwnFiles,
             Hide | BuiltinHide => RuleKind::Hide,
             ReadOnly => RuleKind::ReadOnly,
-            Deny => RuleKind::Deny,
-            Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir | Anchor | Link => {
+            Deny | Anchor => RuleKind::Deny,
+            Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir | ShadowGitDir | Link => {
                 RuleKind::Protection
             }
             Revoked | Narrowed | Excluded => RuleKind::OutsideWriteSet,
@@ -104,6 +108,7 @@ impl Clause {
             pattern,
             rule,
             by_user,
+            directory: false,
         }
     }
 

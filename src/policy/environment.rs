@@ -18,6 +18,7 @@ const SECRET_SHAPES: &[&str] = &[
 pub struct VariableRules {
     pub hide: Vec<OsString>,
     pub keep: Vec<OsString>,
+    pub added: Vec<(OsString, OsString)>,
 }
 
 pub struct Environment {
@@ -31,6 +32,7 @@ impl Policy {
     pub fn environment(&self, vars: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
         let (dropped, mut vars): (Vec<_>, Vec<_>) =
             vars.into_iter().partition(|(name, _)| self.drops(name));
+        vars.extend(self.layout.variables.added.iter().cloned());
         // Spares `git status` an attempt on the index that could only be refused.
         let index_lock = self.layout.places.git_dirs[0]
             .as_ref()

@@ -35,7 +35,8 @@ pub struct Hits<'policy> {
     covering: [u32; Effect::COUNT],
     depths: [u16; Effect::COUNT],
     beneath: [u32; Effect::COUNT],
-    exact: [bool; Effect::COUNT],
+    innermost: [u16; Effect::COUNT],
+    length: usize,
     spanning: [u32; Effect::COUNT],
 }
 
@@ -71,7 +72,8 @@ impl Index {
             covering: [NONE; Effect::COUNT],
             depths: [0; Effect::COUNT],
             beneath: [NONE; Effect::COUNT],
-            exact: [false; Effect::COUNT],
+            innermost: [0; Effect::COUNT],
+            length: names.len(),
             spanning: [NONE; Effect::COUNT],
         };
         let trie = if folded { &self.folded } else { &self.exact };
@@ -79,7 +81,7 @@ impl Index {
             let effect = usize::from(effect);
             match relation {
                 Relation::Covered { depth } => {
-                    hits.exact[effect] |= depth == names.len();
+                    hits.innermost[effect] = depth as u16;
                     if hits.covering[effect] == NONE {
                         hits.covering[effect] = number;
                         hits.depths[effect] = depth as u16;
@@ -139,7 +141,13 @@ impl<'policy> Hits<'policy> {
 
     /// Whether a pattern matches the path itself.
     pub fn exact(&self, effect: Effect) -> bool {
-        self.exact[effect as usize]
+        self.innermost(effect) == Some(self.length)
+    }
+
+    /// How many names the most specific covering rule matched.
+    pub fn innermost(&self, effect: Effect) -> Option<usize> {
+        self.covered(effect)
+            .then(|| self.innermost[effect as usize].into())
     }
 
     /// A rule whose pattern names the path on the way to its matches.

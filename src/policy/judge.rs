@@ -170,7 +170,10 @@ impl Policy {
             found => found,
         };
         let live = find(Effect::Live);
-        if let (None, Some(revoked)) = (live, hits.covering(Effect::Revoked)) {
+        // The more specific of a revocation and a live grant is the later one.
+        if let Some(revoked) = hits.covering(Effect::Revoked)
+            && hits.innermost(Effect::Revoked) >= hits.innermost(Effect::Live)
+        {
             return Err(revoked);
         }
         if let Some(excluded) = hits.covering(Effect::Excluded) {
@@ -246,13 +249,13 @@ fn replaced_ancestor<'a>(hits: &Hits<'a>, act: Act) -> Option<&'a Rule> {
             ProtectUnlessNamed,
             VetClaudeState,
             GitDir,
+            ShadowGitDir,
         ])
-        .or_else(|| first(&[Anchor]).filter(|_| act == Act::PlaceSpecial))
-        .or_else(|| {
-            hits.covering(Anchor)
-                .filter(|_| act == Act::PlaceSpecial && hits.exact(Anchor))
-        })
         .filter(|_| !hits.covered(Unprotect))
     };
-    first(&[Private, Own, Hide, ReadOnly, Deny, Ask]).or_else(built_in)
+    let anchor =
+        || first(&[Anchor]).or_else(|| hits.covering(Anchor).filter(|_| hits.exact(Anchor)));
+    (first(&[Private, Own, Hide, ReadOnly, Deny, Ask]))
+        .or_else(built_in)
+        .or_else(|| anchor().filter(|_| act == Act::PlaceSpecial))
 }

@@ -35,8 +35,9 @@ impl Policy {
             .clauses()
             .iter()
             .filter(|clause| clause.rule.text != item.describe() || clause.pattern != pattern);
-        let kept =
-            kept.filter(|clause| clause.effect != Effect::Revoked || clause.pattern != pattern);
+        let kept = kept.filter(|clause| {
+            clause.effect != Effect::Revoked || !pattern.includes(&clause.pattern)
+        });
         let widened = self.with_clauses(kept.cloned().chain(compiler.clauses).collect())?;
 
         let acts =
@@ -55,13 +56,10 @@ impl Policy {
     pub fn without_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<Policy> {
         let item = Item::new(Key::Allow, pattern, &Source::Live);
         let pattern = self.live_pattern(&item, cwd)?;
-        let is_inside = |grant: &Pattern| {
-            *grant == pattern || pattern.is_literal() && grant.root.starts_with(&pattern.root)
-        };
         // What a grant implies carries its rule, and goes with it.
         let taken: Vec<&str> = self
             .grants()
-            .filter(|grant| is_inside(&grant.pattern))
+            .filter(|grant| pattern.includes(&grant.pattern))
             .map(|grant| grant.rule.text.as_str())
             .collect();
         let is_covered = |policy: &Policy| {

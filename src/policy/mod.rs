@@ -23,6 +23,8 @@ mod load;
 mod pattern;
 mod scratch;
 mod sightings;
+#[cfg(test)]
+mod tests;
 mod trie;
 mod verdict;
 mod vet;
@@ -36,7 +38,7 @@ pub use environment::Environment;
 pub use flags::{Flags, Launch};
 pub use hosts::{HostRule, Net};
 pub use judge::OUTSIDE_WRITE_SET;
-pub use load::{REPO_POLICY, find_repo, load};
+pub use load::{REPO_POLICY, find_repo, load, real_path};
 pub use pattern::{Pattern, Segment};
 pub use scratch::{is_temp_shaped, saved_through};
 pub use verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};

@@ -128,6 +128,11 @@ impl Pattern {
         self.rest.is_empty()
     }
 
+    /// Whether this pattern plainly covers all that `other` does.
+    pub fn includes(&self, other: &Pattern) -> bool {
+        self == other || self.is_literal() && other.root.starts_with(&self.root)
+    }
+
     /// What follows the root, in pattern syntax.
     pub fn rest_text(&self) -> OsString {
         let names: Vec<Vec<u8>> = (self.rest.iter())

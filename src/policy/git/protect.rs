@@ -35,7 +35,8 @@ impl Policy {
         let is_dot_git = depth == subject.names.len();
         // Asked before git makes the directory, so that the answer holds for what git then puts in it.
         let is_new = self.sightings.is_new(git_dir);
-        let is_own = self.layout.git_dirs.iter().any(|dir| dir == git_dir);
+        let is_own = (self.layout.git_dirs.iter())
+            .any(|dir| subject.depth_of(dir) == Some(depth + place.depth));
         let removable = is_new || !is_own && (!own || place.owner == Owner::Worktree);
         if let (true, Some(checkout)) = (is_dot_git, subject.path.parent())
             && (act.places() || exists(subject.path))

@@ -9,6 +9,7 @@ use super::config::{self, Setting};
 use super::discover::pointer_target;
 use super::layout::{Entry, Owner, is, locate};
 use crate::policy::Policy;
+use crate::policy::clause::Effect;
 use crate::policy::glob;
 use crate::policy::pattern::components;
 use crate::policy::verdict::{Act, Outcome};
@@ -90,11 +91,21 @@ impl Policy {
             None => *key == setting.key,
         };
         match setting.key.as_str() {
+            "core.worktree"
+                if self
+                    .index
+                    .with(git_dir, |_, hits| hits.exact(Effect::ShadowGitDir)) =>
+            {
+                self.working_dirs()
+                    .iter()
+                    .any(|dir| dir.as_os_str().as_bytes() == value)
+            }
             "core.worktree" => is_submodule_checkout(
                 git_dir,
                 Path::new(OsStr::from_bytes(value)),
                 self.working_dirs(),
             ),
+            "core.fsmonitor" => value == b"false",
             "submodule.*.update" => !value.starts_with(b"!"),
             key if REMOTE_KEYS.contains(&key) => self.is_harmless_remote(key, value, git_dir),
             key => key.starts_with("color.") || HARMLESS_KEYS.iter().any(listed),

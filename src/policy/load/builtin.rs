@@ -123,6 +123,7 @@ impl Compiler<'_> {
             (Effect::Protect, "protection", profile.protect.as_slice()),
             (Effect::VetClaudeState, "protection", &profile.vet),
             (Effect::Seal, "protection", &profile.seal),
+            (Effect::ShadowGitDir, "protection", &profile.git_dirs),
             (Effect::BuiltinHide, "hiding", &profile.hide),
             (Effect::BuiltinHide, "hiding", logins),
             (Effect::Uncover, "exception", &profile.uncover),
@@ -135,7 +136,7 @@ impl Compiler<'_> {
                     let pattern = self.patterns(&item(profile, &value), false)?.remove(0);
                     let clause =
                         Clause::new(effect, pattern, format!("built-in {what}: {text}"), false);
-                    if effect == Effect::Seal {
+                    if matches!(effect, Effect::Seal | Effect::ShadowGitDir) {
                         self.loosen(clause)
                     } else {
                         self.restrict(&clause)
@@ -161,15 +162,12 @@ impl Compiler<'_> {
                 &profile.moved(text, around).unwrap_or_else(|| text.into()),
             );
             if effect != Effect::State {
-                let rule = format!(
-                    "{} {text} (profile {})",
-                    if effect == Effect::Scratch {
-                        "scratch"
-                    } else {
-                        "expect"
-                    },
-                    profile.name
-                );
+                let key = match effect {
+                    Effect::Scratch => "scratch",
+                    Effect::Unprotect => "unprotect",
+                    _ => "expect",
+                };
+                let rule = format!("{key} {text} (profile {})", profile.name);
                 let pattern = self.patterns(&item, false)?.remove(0);
                 self.loosen(Clause::new(effect, pattern, rule, false));
                 continue;
@@ -181,11 +179,34 @@ impl Compiler<'_> {
                         item.describe()
                     ));
                 }
-                Ok(pattern) => self.grant(Clause::new(effect, pattern, item.describe(), false)),
+                Ok(pattern) => self.grant(Clause {
+                    directory: text.ends_with('/'),
+                    ..Clause::new(effect, pattern, item.describe(), false)
+                }),
                 Err(error) => warnings.push(format!("ignoring a grant: {error:#}")),
             }
         }
         Ok(warnings)
+    }
+
+    /// Grants the lane for a profile's databases.
+    pub fn grant_lane(
+        &mut self,
+        profile: &Profile,
+        lane: &str,
+        around: &Surroundings,
+    ) -> Result<PathBuf> {
+        let item = item(
+            profile,
+            &profile.moved(lane, around).unwrap_or_else(|| lane.into()),
+        );
+        let pattern = self.grant_pattern(&item)?;
+        let clause = Clause::new(Effect::State, pattern.clone(), item.describe(), false);
+        self.grant(Clause {
+            directory: true,
+            ..clause
+        });
+        Ok(pattern.root)
     }
 
     fn holds_too_much(&self, root: &Path) -> bool {

@@ -181,7 +181,13 @@ impl<'a> Compiler<'a> {
         let root = &clause.pattern.root;
         let mut implied = Vec::new();
         if !places.in_working_dir(root) {
-            implied.push((Effect::Anchor, Pattern::literal(root)));
+            let text = format!("a symlink here would redirect {}", clause.rule.text);
+            self.clauses.push(Clause::new(
+                Effect::Anchor,
+                Pattern::literal(root),
+                text,
+                false,
+            ));
         }
         // A profile's files have no temporary names but those that are made from their own.
         if clause.effect != Effect::State {

@@ -42,6 +42,14 @@ pub fn find_repo(explicit: Option<&Path>) -> Result<PathBuf> {
     Surroundings::of_process()?.find_repo(explicit)
 }
 
+/// `path` as the gate would see it: without symlinks, whether or not it exists.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
+    let around = Surroundings::of_process()?;
+    Ok(Resolver::default()
+        .resolve(&around.path(path.as_os_str(), &around.cwd))
+        .real)
+}
+
 pub fn load(launch: &Launch) -> Result<Policy> {
     load_in(launch, &Surroundings::of_process()?)
 }
@@ -74,7 +82,9 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     }
     loader.add_profiles(&mut compiler)?;
     loader.warnings.extend(compiler.narrow_by_repo(&layers)?);
-    let fast_dirs = loader.fast_dirs(&mut compiler)?;
+    let mut fast_dirs = loader.fast_dirs(&mut compiler)?;
+    let mut variables = loader.variables()?;
+    loader.place_databases(&mut compiler, &mut fast_dirs, &mut variables)?;
     let sockets = loader.sockets(&mut compiler)?;
     loader.expect_index_refresh(&mut compiler);
 
@@ -105,7 +115,7 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
             around,
             &mut loader.warnings,
         )?,
-        variables: loader.variables()?,
+        variables,
         review: launch.review,
         profiles: layers.profiles.iter().map(ToString::to_string).collect(),
         user_policy: around.user_policy(),
@@ -268,6 +278,7 @@ impl<'a> Loader<'a> {
                     &profile.sandbox_scratch,
                     self.layers.sandboxed,
                 ),
+                (Effect::Unprotect, &profile.unprotect, true),
                 (Effect::Expect, &profile.expect, true),
             ] {
                 if applies {
@@ -294,6 +305,35 @@ impl<'a> Loader<'a> {
             dirs.push(dir);
         }
         Ok(dirs)
+    }
+
+    /// Under review they are temporary, since they hold the agent's memory too.
+    fn place_databases(
+        &self,
+        compiler: &mut Compiler,
+        lanes: &mut Vec<PathBuf>,
+        variables: &mut VariableRules,
+    ) -> Result<()> {
+        for profile in self.in_force {
+            let Some(databases) = profile
+                .databases
+                .as_ref()
+                .filter(|it| self.around.variable(&it.variable).is_none())
+            else {
+                continue;
+            };
+            let dir = match self.launch.review && cfg!(target_os = "linux") {
+                true => PathBuf::from("/tmp"),
+                false => lanes
+                    .push_mut(compiler.grant_lane(profile, &databases.lane, self.around)?)
+                    .clone(),
+            };
+            variables.added.push((
+                databases.variable.clone().into(),
+                dir.join(&databases.file).into(),
+            ));
+        }
+        Ok(())
     }
 
     fn sockets(&mut self, compiler: &mut Compiler) -> Result<Vec<PathBuf>> {
@@ -353,6 +393,7 @@ impl<'a> Loader<'a> {
         Ok(VariableRules {
             hide: values(Key::HideEnv)?,
             keep: values(Key::KeepEnv)?.into_iter().chain(own).collect(),
+            added: Vec::new(),
         })
     }
 }

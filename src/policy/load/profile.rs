@@ -55,6 +55,7 @@ pub struct Profile {
     pub protect: Vec<String>,
     pub vet: Vec<String>,
     pub seal: Vec<String>,
+    pub git_dirs: Vec<String>,
     /// Hidden unless this profile is in force.
     pub logins: Vec<String>,
 
@@ -62,6 +63,7 @@ pub struct Profile {
     pub write: Vec<String>,
     pub scratch: Vec<String>,
     pub sandbox_scratch: Vec<String>,
+    pub unprotect: Vec<String>,
     pub expect: Vec<String>,
     pub hide: Vec<String>,
     pub uncover: Vec<String>,
@@ -69,6 +71,19 @@ pub struct Profile {
     pub base_url_env: Vec<String>,
     pub socket_env: Vec<String>,
     pub keep_env: Vec<String>,
+    pub databases: Option<Databases>,
+}
+
+/// Where an agent's SQLite databases go. The mirror lets only one session use such a database at
+/// a time, so they get a lane, which all sessions share.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Databases {
+    pub lane: String,
+    /// Is set to the lane, or to `file` in it.
+    pub variable: String,
+    #[serde(default)]
+    pub file: String,
 }
 
 pub fn all() -> Result<Vec<Profile>> {

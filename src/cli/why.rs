@@ -1,0 +1,36 @@
+//! `writeward why`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::brief::PolicyChoice;
+use crate::policy;
+
+/// Explain the verdict on a path: the rule, its source, and how to change it
+///
+/// Symlinks are followed, as a write would follow them. Inside a session, and without options, it
+/// answers for that session.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward why ~/.bashrc
+  writeward why --profile claude --write docs src/main.rs")]
+pub struct WhyArgs {
+    /// A file or directory, which need not exist
+    path: PathBuf,
+
+    #[command(flatten)]
+    policy: PolicyChoice,
+}
+
+pub fn why(args: WhyArgs) -> Result<ExitCode> {
+    let path = policy::real_path(&args.path)?;
+    let text = match args.policy.enclosing_session() {
+        Some(session) => session.why(&path)?,
+        None => args.policy.load()?.explain(&path),
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

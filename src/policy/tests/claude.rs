@@ -1,0 +1,115 @@
+use std::process::Command;
+
+use super::*;
+
+const GRANTS: &str = r#"{"permissions": {"additionalDirectories": ["../lib"]},
+    "sandbox": {"filesystem": {"allowWrite": ["~/out"], "denyWrite": ["~/lib/keep"]}}}"#;
+
+fn site_with(settings: &str) -> Site {
+    let site = Site::new();
+    site.write("~/lib/x", "");
+    site.write(settings, GRANTS);
+    git(&site, &["init", "-q"]);
+    site
+}
+
+fn git(site: &Site, arguments: &[&str]) {
+    let mut git = Command::new("git");
+    assert!(
+        git.args(arguments)
+            .current_dir(&site.repo)
+            .env("HOME", &site.around.home)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+fn user_settings_grant_and_restrict() {
+    let site = site_with("~/.claude/settings.json");
+    site.load("-- claude")
+        .allows("x ~/lib/x ~/out/x")
+        .refuses("~/lib/keep ~/lib/.envrc");
+    site.load("--review -- claude").refuses("~/lib/x ~/out/x");
+    site.load("-- codex").refuses("~/lib/x");
+}
+
+#[test]
+fn shared_settings_only_restrict() {
+    let site = site_with(".claude/settings.json");
+    site.load("-- claude")
+        .refuses("~/lib/x ~/out/x")
+        .warns("pass --add-dir ../lib, or move it");
+    site.load("-- claude --add-dir ../lib prompt -p x")
+        .allows("~/lib/x")
+        .refuses("~/lib/keep");
+    site.write(
+        ".claude/settings.json",
+        r#"{"sandbox": {"filesystem": {"denyWrite": ["./gen", "out/"]}}}"#,
+    );
+    site.load("-- claude").refuses("gen/x out");
+    site.write(".claude/settings.json", r#"{"denyWrite": "#);
+    site.fails("-- claude", "cannot be enforced");
+}
+
+#[test]
+fn local_settings_grant_while_git_does_not_track_them() {
+    let site = site_with(".claude/settings.local.json");
+    site.load("-- claude").allows("~/lib/x ~/out/x");
+    git(&site, &["add", "-f", ".claude"]);
+    site.load("-- claude")
+        .refuses("~/lib/x ~/out/x")
+        .warns("git tracks the file");
+
+    let site = site_with("tracked/settings.local.json");
+    site.link(".claude", "tracked");
+    site.load("-- claude").refuses("~/lib/x ~/out/x");
+}
+
+#[test]
+fn its_state_file_gains_no_server_or_permission() {
+    let site = Site::new();
+    let loaded = site.load("-- claude");
+    loaded
+        .gives(Outcome::Deny, Act::Modify, "~/.claude.json")
+        .gives(Outcome::Deny, REMOVE_FILE, "~/.claude.json");
+    loaded.gives(
+        Outcome::Scratch,
+        Act::CreateFile,
+        "~/.claude.json.tmp.60.e1ffe0dd9aa6",
+    );
+    let passes = |new| {
+        loaded.passes(
+            "~/.claude.json",
+            Some(r#"{"n": 1, "mcpServers": {"a": 1}}"#),
+            new,
+        )
+    };
+    assert!(passes(
+        r#"{"n": 2, "mcpServers": {"a": 1}, "projects": {"/r": {"allowedTools": [], "hasTrustDialogAccepted": false}}}"#
+    ));
+    for new in [
+        r#"{"mcpServers": {"a": 2}}"#,
+        r#"{"mcpServers": {"a": 1}, "projects": {"/r": {"mcpServers": {"b": 1}}}}"#,
+        r#"{"mcpServers": {"a": 1}, "projects": {"/r": {"allowedTools": ["Bash"]}}}"#,
+        r#"{"mcpServers": {"a": 1}, "mcp\u0053ervers": {"b": 1}}"#,
+        "{",
+    ] {
+        assert!(!passes(new), "{new}");
+    }
+}
+
+#[test]
+fn its_sandboxs_mount_points_are_scratch_only_while_that_is_on() {
+    let site = Site::new();
+    site.load("-- claude").refuses(".mcp.json");
+    site.write(
+        "~/.claude/settings.json",
+        r#"{"sandbox": {"enabled": true}}"#,
+    );
+    let loaded = site.load("-- claude");
+    loaded
+        .gives(Outcome::Scratch, Act::CreateFile, ".mcp.json")
+        .gives(Outcome::Deny, Act::Modify, ".mcp.json");
+}

@@ -1,0 +1,101 @@
+use super::*;
+
+impl<'a> Loaded<'a> {
+    fn allow(&self, pattern: &str) -> anyhow::Result<Loaded<'a>> {
+        Ok(Loaded {
+            site: self.site,
+            policy: self.policy.with_grant(pattern, &self.site.repo)?,
+        })
+    }
+
+    fn revoke(&self, pattern: &str) -> anyhow::Result<Loaded<'a>> {
+        Ok(Loaded {
+            site: self.site,
+            policy: self.policy.without_grant(pattern, &self.site.repo)?,
+        })
+    }
+}
+
+#[test]
+fn a_live_grant_only_adds_and_cannot_beat_a_restriction() {
+    let site = Site::new();
+    site.load("").allow("src").unwrap().allows("x");
+    let narrow = site.load("--write src --deny docs/x --hide ~/secret --fast src/out");
+    narrow
+        .allow("docs")
+        .unwrap()
+        .allows("docs/y src/x")
+        .refuses("docs/x .git/index");
+    narrow.allow(".git").unwrap().allows(".git/index");
+    for void in [
+        "docs/x",
+        "~/secret",
+        "~/.ssh",
+        ".envrc",
+        ".git/hooks/x",
+        "~/state",
+        "src/out/x",
+    ] {
+        assert!(narrow.allow(void).is_err(), "{void}");
+    }
+}
+
+#[test]
+fn revoke_takes_a_path_out_whichever_grant_put_it_in() {
+    let site = Site::new();
+    let loaded = site.load("--write ~/flag");
+    loaded
+        .allow("~/a")
+        .unwrap()
+        .revoke("~/a/")
+        .unwrap()
+        .refuses("~/a/x");
+    loaded.revoke("~/flag").unwrap().refuses("~/flag/x");
+    loaded.revoke(".").unwrap().refuses("x .git/index");
+    assert!(loaded.revoke("~/never").is_err());
+
+    let revoked = loaded.allow("src/in").unwrap().revoke("src").unwrap();
+    revoked.refuses("src/x src/in").allows("x");
+    revoked
+        .allow("src/in")
+        .unwrap()
+        .allows("src/in")
+        .refuses("src/x");
+    revoked.allow("src").unwrap().allows("src/x");
+    site.load("--review")
+        .allow("src")
+        .unwrap()
+        .revoke("src/x")
+        .unwrap()
+        .refuses("src/x")
+        .allows("src/y");
+    site.load("--review")
+        .allow(".")
+        .unwrap()
+        .revoke("*.rs")
+        .unwrap()
+        .refuses("x.rs")
+        .allows("y");
+}
+
+#[test]
+fn a_saved_grant_keeps_comments_and_holds_for_this_repo_only() {
+    let mut site = Site::new();
+    let user = "~/.config/writeward/policy.toml";
+    site.write(user, "# mine\ndeny = ['x'] # why\n");
+    let policy = site.load("").policy;
+    for pattern in ["../out", "./docs", "../out"] {
+        policy.save_grant(pattern, &site.repo).unwrap();
+    }
+    let saved = fs::read_to_string(site.path(user)).unwrap();
+    assert!(
+        saved.starts_with("# mine\ndeny = ['x'] # why\n")
+            && saved.ends_with("allow = [\"~/out\", \"docs\"]\n"),
+        "{saved}"
+    );
+    site.load("").allows("~/out/y src/y");
+    site.load("--review").refuses("~/out/y");
+    site.write("~/other/y", "");
+    site.around.cwd = site.path("~/other");
+    site.load("").refuses("~/out/y");
+}

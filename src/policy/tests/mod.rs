@@ -1,0 +1,199 @@
+//! Policies loaded from real files in a throwaway home, and judged without a mount.
+
+mod builtin;
+mod claude;
+mod git;
+mod layers;
+mod live;
+mod matching;
+mod network;
+mod write_set;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use super::load::{Surroundings, load_in};
+use super::{Act, Flags, Launch, Outcome, Policy};
+
+const REMOVE_FILE: Act = Act::Remove { directory: false };
+const REMOVE_DIR: Act = Act::Remove { directory: true };
+const CHMOD: Act = Act::Metadata { directory: false };
+
+#[derive(Parser)]
+struct Line {
+    #[arg(long)]
+    review: bool,
+    #[command(flatten)]
+    flags: Flags,
+    #[arg(last = true)]
+    command: Vec<std::ffi::OsString>,
+}
+
+/// A home with a git repo in it. Names are `~/x`, `/x`, or `x` in the repo.
+struct Site {
+    _root: tempfile::TempDir,
+    repo: PathBuf,
+    around: Surroundings,
+}
+
+struct Loaded<'a> {
+    site: &'a Site,
+    policy: Policy,
+}
+
+impl Site {
+    fn new() -> Site {
+        Site::with_repo("repo")
+    }
+
+    fn with_repo(name: &str) -> Site {
+        let root = tempfile::tempdir().unwrap();
+        let home = root.path().canonicalize().unwrap().join("home");
+        let repo = home.join(name);
+        let around = Surroundings {
+            cwd: repo.clone(),
+            system_policy: home.with_file_name("etc").join("policy.toml"),
+            home,
+            variables: Default::default(),
+        };
+        let site = Site {
+            _root: root,
+            repo,
+            around,
+        };
+        site.write(".git/HEAD", "ref: refs/heads/main\n");
+        site.write(".git/config", "[core]\n\tbare = false\n");
+        site.write("src/a.rs", "");
+        site
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.around.path(name.as_ref(), &self.repo)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn link(&self, name: &str, target: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        symlink(self.path(target), self.path(name)).unwrap();
+    }
+
+    fn set(&mut self, variable: &str, value: impl Into<std::ffi::OsString>) {
+        self.around.variables.insert(variable.into(), value.into());
+    }
+
+    fn try_load(&self, line: &str) -> anyhow::Result<Policy> {
+        let Line {
+            review,
+            flags,
+            command,
+        } = Line::parse_from(["writeward"].into_iter().chain(line.split_whitespace()));
+        load_in(
+            &Launch {
+                flags,
+                review,
+                command,
+                own_paths: vec![self.path("~/state")],
+            },
+            &self.around,
+        )
+    }
+
+    #[track_caller]
+    fn load(&self, line: &str) -> Loaded<'_> {
+        Loaded {
+            site: self,
+            policy: self.try_load(line).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, message: &str) {
+        let error = format!("{:#}", self.try_load(line).err().expect("it loaded"));
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+impl Loaded<'_> {
+    #[track_caller]
+    fn gives(&self, outcome: Outcome, act: Act, names: &str) -> &Self {
+        for name in names.split_whitespace() {
+            let verdict = self.policy.judge(&self.site.path(name), act);
+            assert_eq!(
+                verdict.outcome, outcome,
+                "{act:?} {name}: {}",
+                verdict.rule.text
+            );
+        }
+        self
+    }
+
+    #[track_caller]
+    fn allows(&self, names: &str) -> &Self {
+        self.gives(Outcome::Allow, Act::CreateFile, names)
+            .gives(Outcome::Allow, Act::Modify, names)
+    }
+
+    #[track_caller]
+    fn refuses(&self, names: &str) -> &Self {
+        for act in [
+            Act::Modify,
+            Act::CreateFile,
+            Act::PlaceFile,
+            Act::PlaceSpecial,
+            CHMOD,
+            REMOVE_FILE,
+        ] {
+            self.gives(Outcome::Deny, act, names);
+        }
+        self
+    }
+
+    #[track_caller]
+    fn hides(&self, hidden: bool, names: &str) -> &Self {
+        for name in names.split_whitespace() {
+            assert_eq!(
+                self.policy.hiding(&self.site.path(name)).is_some(),
+                hidden,
+                "{name}"
+            );
+        }
+        self
+    }
+
+    #[track_caller]
+    fn warns(&self, message: &str) -> &Self {
+        let warnings = self.policy.warnings();
+        assert!(
+            warnings.iter().any(|warning| warning.contains(message)),
+            "{warnings:?}"
+        );
+        self
+    }
+
+    fn rule(&self, name: &str) -> &str {
+        &self
+            .policy
+            .judge(&self.site.path(name), Act::Modify)
+            .rule
+            .text
+    }
+
+    /// Whether `new` may replace `old` at `name`, which must be a vetted file.
+    #[track_caller]
+    fn passes(&self, name: &str, old: Option<&str>, new: &str) -> bool {
+        let path = self.site.path(name);
+        let Outcome::Vet(how) = self.policy.judge(&path, Act::PlaceFile).outcome else {
+            panic!("{name} is not vetted");
+        };
+        self.policy
+            .vet(how, &path, old.map(str::as_bytes), new.as_bytes())
+            .is_ok()
+    }
+}

@@ -1,0 +1,85 @@
+use super::*;
+use crate::policy::Net;
+
+fn net(site: &Site, line: &str) -> String {
+    match site.load(line).policy.net() {
+        Net::Open => "open".into(),
+        Net::Closed(hosts) => hosts
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" "),
+    }
+}
+
+#[test]
+fn a_host_is_matched_by_name_port_and_domain() {
+    let site = Site::new();
+    let policy = site
+        .load("--net Example.com --net *.example.org:443 --net [::1]:80 --net *.0.0.1")
+        .policy;
+    let allowed = |(host, port)| policy.judge_host(host, port).outcome == Outcome::Allow;
+    assert!(
+        [
+            ("example.com.", 1),
+            ("a.b.example.org", 443),
+            ("0:0::1", 80)
+        ]
+        .into_iter()
+        .all(allowed)
+    );
+    let others = [
+        ("a.example.com", 1),
+        ("example.org", 443),
+        ("aexample.org", 443),
+        ("a.example.org", 80),
+        ("127.0.0.1", 80),
+    ];
+    assert!(!others.into_iter().any(allowed));
+    for (line, message) in [
+        ("--net https://a", "not a URL"),
+        ("--net a:0", "port"),
+        ("--net *", "host name"),
+        ("--net off --net a", "combined"),
+    ] {
+        site.fails(line, message);
+    }
+}
+
+#[test]
+fn the_highest_layer_decides_within_the_system_and_the_repo() {
+    let site = Site::new();
+    assert_eq!(net(&site, ""), "open");
+    site.write("~/.config/writeward/policy.toml", "net = 'off'");
+    assert_eq!(
+        [
+            net(&site, ""),
+            net(&site, "--net a"),
+            net(&site, "--net open")
+        ],
+        ["", "a", "open"]
+    );
+    site.write("~/../etc/policy.toml", "net = ['*.corp:443', 'b']");
+    assert_eq!(
+        [net(&site, "--net open"), net(&site, "--net a --net x.corp")],
+        ["*.corp:443 b", "x.corp:443"]
+    );
+    site.write(".writeward.toml", "net = ['b:22', 'c']");
+    assert_eq!(net(&site, "--net open"), "b:22");
+    site.load("--net open").warns("limited by").warns("net c");
+}
+
+#[test]
+fn review_reaches_the_model_and_what_its_flags_add() {
+    let mut site = Site::new();
+    site.write("~/.config/writeward/policy.toml", "net = 'open'");
+    site.set("ANTHROPIC_BASE_URL", "http://user:pw@127.0.0.1:8080/v1");
+    let model = "api.anthropic.com:443 claude.ai:443 platform.claude.com:443 127.0.0.1:8080";
+    assert_eq!(net(&site, "--review"), "");
+    assert_eq!(net(&site, "--review -- claude"), model);
+    assert_eq!(
+        net(&site, "--review --net a -- claude"),
+        format!("a {model}")
+    );
+    assert_eq!(net(&site, "--review --net off -- claude"), "");
+}
