@@ -10,6 +10,8 @@ mod cli;
 mod confine;
 mod disk;
 mod fuse;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gate;
 mod journal;
 mod mirror;
