@@ -26,9 +26,11 @@ class Model:
 
     calls: Sequence[Call]
     url: str = ""
+    requests: list[Json] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
 
     def next_call(self, request: Json, results: list[Any]) -> Call | None:
+        self.requests.append(request)
         # Agents also ask for titles and summaries, and offer no tools when they do.
         if not request.get("tools"):
             return None

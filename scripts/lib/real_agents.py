@@ -53,7 +53,10 @@ def _start_claude(url: str) -> tuple[list[str], dict[str, str]]:
 def _start_codex(url: str) -> tuple[list[str], dict[str, str]]:
     provider = f'{{name="m",base_url="{url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
     settings = ["-c", "model_provider=m", "-c", f"model_providers.m={provider}"]
-    return ["exec", "-m", "gpt-5.5", *settings, "go"], {"OPENAI_API_KEY": "dummy"}
+    return ["exec", "-m", "gpt-5.5", *settings, "go"], {
+        "OPENAI_API_KEY": "dummy",
+        "OPENAI_BASE_URL": url,
+    }
 
 
 def _start_gemini(url: str) -> tuple[list[str], dict[str, str]]:
@@ -67,6 +70,7 @@ def _start_gemini(url: str) -> tuple[list[str], dict[str, str]]:
 def _start_opencode(url: str) -> tuple[list[str], dict[str, str]]:
     options = {"baseURL": f"{url}/v1", "apiKey": "dummy"}
     return ["run", "-m", "anthropic/claude-sonnet-4-5", "go"], {
+        "ANTHROPIC_BASE_URL": options["baseURL"],
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"anthropic": {"options": options}}}),
@@ -116,10 +120,12 @@ AGENTS = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE)}
 
 @dataclass
 class Run:
+    status: int
     stdout: str
     stderr: str
     # What the agent told the model about each call.
     results: list[str]
+    requests: list[Json]
 
     @property
     def answered(self) -> bool:
@@ -171,7 +177,7 @@ def drive(
             timeout=LIMIT_SECONDS,
             check=False,
         )
-        return Run(done.stdout, done.stderr, model.results)
+        return Run(done.returncode, done.stdout, done.stderr, model.results, model.requests)
 
 
 def _is_up(interface: str) -> bool:

@@ -212,8 +212,11 @@ impl Policy {
             })
         };
         scratch::is_temp_shaped(name) && self.index.with(dir, |_, hits| hits.exact(Effect::Beside))
-            || scratch::stems(name)
-                .any(|stem| granted_by_name(&dir.join(stem)) && !dir.join(stem).is_dir())
+            || (scratch::stems(name).map(|stem| dir.join(stem)))
+                .chain(
+                    scratch::saved_through(subject.path).filter(|_| scratch::is_temp_shaped(name)),
+                )
+                .any(|file| granted_by_name(&file) && !file.is_dir())
     }
 }
 

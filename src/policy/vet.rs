@@ -44,7 +44,7 @@ impl Policy {
         match how {
             Vetting::GitConfig => self.vet_git_config(path, old, new),
             Vetting::GitPointer => self.vet_git_pointer(path, new),
-            Vetting::RebaseTodo => self.vet_rebase_todo(old, new),
+            Vetting::RebaseTodo => self.vet_rebase_todo(path, old, new),
             Vetting::ClaudeState => vet_claude_state(old, new),
             Vetting::RepoCopy => self.vet_repo_copy(path, new),
         }

@@ -52,7 +52,7 @@ pub enum Entry {
     State,
     Config,
     Commondir,
-    /// The steps of a rebase, which may be shell commands.
+    /// The steps or the merge strategy of an operation in progress, either of which may name a program.
     Todo,
     HooksDir,
     SampleHook,
@@ -134,7 +134,12 @@ fn classify(first: &[u8], rest: &[&[u8]]) -> Entry {
         {
             Entry::Code
         }
-        [name] if any(&["rebase-merge"]) && is(name, "git-rebase-todo") => Entry::Todo,
+        [name]
+            if any(&["rebase-merge"]) && (is(name, "git-rebase-todo") || is(name, "strategy")) =>
+        {
+            Entry::Todo
+        }
+        [name] if any(&["sequencer"]) && is(name, "opts") => Entry::Todo,
         _ if is_state(first.strip_suffix(b".lock").unwrap_or(first)) => Entry::State,
         [] if first
             .strip_prefix(b"t")

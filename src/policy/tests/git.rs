@@ -230,6 +230,8 @@ fn a_rebase_gains_no_command() {
             && passes(Some("pick 1\nexec a\n"), "exec a\n")
     );
     assert!(!passes(None, "pick 1\n  exec a\n") && !passes(Some("exec a\n"), "x\tb\n"));
+    let strategy = |new| loaded.passes(".git/rebase-merge/strategy", None, new);
+    assert!(strategy("ort\n") && !strategy("x/../evil\n"));
 }
 
 #[test]

@@ -1,0 +1,232 @@
+//! Git works as ever, and cannot be made to run anything later.
+
+use crate::fixture::*;
+
+const ADD_SUBMODULE: &str =
+    "git -c protocol.file.allow=always submodule add -q ~/neighbour libs/toolbox";
+
+#[test]
+fn a_linked_worktree_commits_while_the_main_checkout_stays_read_only() {
+    let world = World::new();
+    world.given("git worktree add -q ../w");
+    world.works_in(
+        "~/w",
+        "",
+        "echo x > new; git add new; git commit -qm x; git switch -qc b; git stash list; git gc -q",
+    );
+    world
+        .sh("git log -1 --format=%s b; git fsck")
+        .succeeds()
+        .prints("x\n");
+    for name in [
+        "~/repo/src/a.rs",
+        "~/repo/.git/hooks/pre-commit",
+        "~/w/.git",
+    ] {
+        world
+            .refuses(
+                "--repo ~/w",
+                &format!("echo x >> {name}"),
+                "open|create",
+                name,
+            )
+            .but_works_unguarded();
+    }
+}
+
+#[test]
+fn a_git_file_that_points_at_a_strangers_repo_earns_no_grant() {
+    let world = World::new();
+    world.write("~/w/.git", "gitdir: ../neighbour/.git\n");
+    world
+        .refuses(
+            "--repo ~/w",
+            "git -C ~/w branch b",
+            "create",
+            "~/neighbour/.git/refs/heads/b.lock",
+        )
+        .saying("does not name this checkout")
+        .but_allows_with("--repo ~/w --write ~/neighbour/.git");
+}
+
+#[test]
+fn submodules_are_added_updated_and_committed_in() {
+    let world = World::new();
+    world.works("", &format!("{ADD_SUBMODULE}; git commit -qm add"));
+    world.works(
+        "",
+        "git submodule deinit -q libs/toolbox
+        git -c protocol.file.allow=always submodule update -q --init
+        git mv libs/toolbox libs/moved; git commit -qm move",
+    );
+    world.works_in("libs/moved", "", "git commit -q --allow-empty -m inner");
+    world.sh("cd libs/moved; git log -1 --format=%s; git config core.filemode; git config core.symlinks").prints("inner\ntrue\n");
+    let hook = ".git/modules/libs/toolbox/hooks/pre-commit";
+    world
+        .refuses("", &format!("echo x > {hook}"), "create", hook)
+        .but_works_unguarded();
+}
+
+#[test]
+fn tracking_a_branch_works_and_a_command_in_the_config_is_refused() {
+    let world = World::new();
+    world.works("", "git remote add origin ~/neighbour; git fetch -q; git switch -qc b --track origin/main; git config user.name N");
+    world.sh("git config branch.b.remote").prints("origin\n");
+
+    let before = world.snapshot(".git");
+    world
+        .guarded("", "git config core.fsmonitor x")
+        .fails()
+        .stderr_has("core.fsmonitor");
+    before.assert_same(&world.snapshot(".git"));
+    world.refuses("", "echo '[alias]' >> .git/config", "open", ".git/config");
+    world.works("--unprotect .git/config", "git config core.fsmonitor x");
+}
+
+#[test]
+fn new_repos_come_out_as_they_would_unguarded() {
+    let world = World::new();
+    let cargo = quote(env!("CARGO"));
+    let script = format!(
+        "git init -q init; git clone -q ~/neighbour clone; git init -q --bare bare; {cargo} new -q --vcs git crate"
+    );
+    world.given(&format!("mkdir ~/native; cd ~/native; {script}"));
+    world.works("", &script);
+    for git_dir in ["init/.git", "clone/.git", "bare", "crate/.git"] {
+        let describe = |root| {
+            world
+                .sh(&format!(
+                    "cd {root}/{git_dir} && cat config && ls -A . hooks"
+                ))
+                .succeeds()
+                .text()
+        };
+        assert_eq!(describe("."), describe("~/native"));
+        let hook = format!("{git_dir}/hooks/post-checkout");
+        world.refuses("", &format!("echo x > {hook}"), "create", &hook);
+    }
+    world.works("", "mv clone moved; rm -rf init moved bare crate");
+}
+
+#[test]
+fn a_directory_without_git_can_become_a_repo() {
+    let world = World::new();
+    world.write("~/plain/file", "x");
+    world.works_in(
+        "~/plain",
+        "",
+        "git init -q; git add .; git commit -qm first",
+    );
+    world
+        .sh("git -C ~/plain config core.filemode")
+        .prints("true\n");
+}
+
+#[test]
+fn history_can_be_rewritten_and_tidied() {
+    let world = World::new();
+    world.write_program(
+        "~/reword",
+        "#!/bin/sh\nsteps=$(sed 2s/pick/fixup/ \"$1\"); echo \"$steps\" > \"$1\"\n",
+    );
+    world.works(
+        "",
+        "git switch -qc topic; for n in 1 2 3; do echo $n > $n; git add $n; git commit -qm $n; done
+        git switch -q main; echo m > m; git add m; git commit -qm m; git tag -am v v
+        git switch -q topic; git rebase -q --strategy ort main; GIT_SEQUENCE_EDITOR=~/reword git rebase -qi main
+        echo x >> m; echo u > u; git stash -qu; git stash pop -q; git checkout -q m
+        git switch -qc side main; git cherry-pick -X ours main..topic; git revert --no-edit HEAD; git commit -qam x -- m || :
+        git switch -q main; git merge -q --no-ff --no-edit topic; git notes add -m n
+        git bisect start HEAD v; git bisect reset; git format-patch -1 --stdout topic | (git switch -qc am v; git am -q)
+        git sparse-checkout set src; git sparse-checkout disable; git update-index --split-index
+        git gc -q --prune=now; git pack-refs --all; git fsck --no-dangling",
+    );
+    world.sh("git rev-list --count v..topic").prints("2\n");
+}
+
+#[test]
+fn a_rebase_cannot_be_left_with_a_command_to_run() {
+    let world = World::new();
+    world.given("git commit -q --allow-empty -m second");
+    let script = "git rebase --exec 'touch ran' HEAD~";
+    world
+        .guarded("", script)
+        .fails()
+        .stderr_has("names a command");
+    assert!(!world.exists("ran"));
+    world.given("rm -rf .git/rebase-merge");
+    world.works("--unprotect .git/rebase-merge", script);
+    assert!(world.exists("ran"));
+}
+
+#[test]
+fn a_worktree_gets_the_repos_protected_files_and_can_be_removed() {
+    let world = World::new();
+    world.write(".vscode/settings.json", "{}\n");
+    world.write(".claude/commands/go.md", "go\n");
+    world.given("git add .; git commit -qm settings");
+    world.works("", "git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; git commit -q --allow-empty -m x");
+    let copy = ".claude/worktrees/w/.vscode/settings.json";
+    assert_eq!(world.read(copy), "{}\n");
+    world.refuses("", &format!("echo x >> {copy}"), "open", copy);
+    world.works("", "git worktree move .claude/worktrees/w .claude/worktrees/v; git worktree remove .claude/worktrees/v");
+    assert!(!world.exists(".claude/worktrees/v") && !world.exists(".git/worktrees/w"));
+}
+
+#[test]
+fn a_switch_leaves_a_protected_file_intact_and_the_summary_says_so() {
+    let world = World::new();
+    world.given("echo old > .envrc; git add .; git commit -qm old; git switch -qc other; echo new > .envrc; git commit -qam new; git switch -q main");
+    world
+        .guarded("", "git switch other")
+        .stderr_has(".envrc")
+        .stderr_has("built-in protection");
+    assert_eq!(world.read(".envrc"), "old\n");
+}
+
+#[test]
+fn a_planted_git_directory_is_never_reached() {
+    let world = World::new();
+    world.given("mkdir sub; mkdir -p node_modules/p/.git/hooks planted; echo '[core] pager = x' > planted/config");
+    let hook = "node_modules/p/.git/hooks/post-index-change";
+    world
+        .refuses("", &format!("echo x > {hook}"), "create", hook)
+        .but_works_unguarded();
+    world.refuses("", "ln -s ../planted sub/.git", "symlink", "sub/.git");
+    world
+        .refuses(
+            "",
+            "echo 'ref: refs/heads/main' > planted/HEAD",
+            "create",
+            "planted/HEAD",
+        )
+        .but_works_unguarded();
+    world
+        .guarded("", "echo 'gitdir: ../planted' > sub/.git")
+        .stderr_has("sub/.git");
+    assert!(!world.exists("sub/.git"));
+}
+
+#[test]
+fn looking_at_a_repo_that_cannot_be_written_is_quiet() {
+    let world = World::new();
+    world.given("touch -d yesterday src/a.rs");
+    world.works(
+        "--read-only",
+        "git status; git diff; git log; git blame README.md",
+    );
+    world.works("--write src", "git status");
+}
+
+#[test]
+fn a_signed_commit_works_or_the_summary_names_its_grant() {
+    let world = World::new();
+    world.given("mkdir -m 700 ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/signing");
+    let commit = "git -c gpg.format=ssh -c user.signingkey=~/.ssh/signing commit -qS --allow-empty -m signed";
+    world
+        .guarded("", commit)
+        .fails()
+        .stderr_has("--unprotect '~/.ssh/signing'");
+    world.works("--unprotect '~/.ssh/signing'", commit);
+    world.sh("git cat-file commit HEAD").stdout_has("gpgsig");
+}
