@@ -58,8 +58,15 @@ impl Policy {
         );
 
         let mut limits = Vec::new();
-        if self.judge(self.repo(), Act::PlaceDirectory).outcome == Outcome::Deny {
-            limits.push(format!("The repo {} is read-only.", printable(self.repo())));
+        if self
+            .judge(self.repo(), Act::Metadata { directory: true })
+            .outcome
+            == Outcome::Deny
+        {
+            limits.push(format!(
+                "The repo {} is read-only, but for any path listed above.",
+                printable(self.repo())
+            ));
         }
         for (effects, lead) in [
             (&[Effect::Deny, Effect::Revoked][..], "Never write"),
@@ -88,7 +95,7 @@ impl Policy {
                 .collect::<String>()
         };
         format!(
-            "This session is guarded by writeward. These are the only effects that you may have:\n{}\nWithin that list:\n{}\n{PROHIBITION}",
+            "This session is guarded by writeward. These are the only effects that you may have:\n{}\nLimits:\n{}\n{PROHIBITION}",
             bullets(allowed),
             bullets(limits)
         )

@@ -75,8 +75,13 @@ fn is_ignorable(character: char) -> bool {
 
 /// The outermost directory from which the disk folds all the way down to `dir`, if it folds there.
 pub fn folding_root(dir: &Path) -> Option<PathBuf> {
-    // An empty directory cannot be asked, and folds as its parent does.
-    let answers = dir.ancestors().filter_map(|dir| Some((dir, folds(dir)?)));
+    // An empty directory cannot be asked, and folds as its parent does. An empty volume may fold.
+    let answers = dir.ancestors().filter_map(|dir| {
+        Some((
+            dir,
+            folds(dir).or_else(|| is_mount_point(dir).then_some(true))?,
+        ))
+    });
     let (outermost, _) = answers.take_while(|&(_, folds)| folds).last()?;
     Some(outermost.to_owned())
 }
@@ -103,4 +108,22 @@ fn folds(dir: &Path) -> Option<bool> {
                     .any(|entry| entry.file_name() == other),
         )
     })
+}
+
+fn is_mount_point(dir: &Path) -> bool {
+    let device = |dir: &Path| fs::metadata(dir).map(|found| found.dev()).ok();
+    dir.is_dir()
+        && dir
+            .parent()
+            .is_some_and(|parent| device(parent) != device(dir))
+}
+
+/// Where volumes are mounted, on a system that lists them in `/proc`.
+pub fn mount_points() -> Vec<PathBuf> {
+    let table = fs::read("/proc/self/mounts").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+    points
+        .map(|point| point.replace("\\040", " ").into())
+        .collect()
 }

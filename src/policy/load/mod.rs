@@ -398,9 +398,12 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Asks the disk about the working directories, the home and the places that the user's rules name.
+/// Asks the disk about the working directories and volumes in them, the home, and the places
+/// that the user's rules name.
 fn folding(places: &Places, clauses: &[Clause]) -> Folding {
     const MAX_PROBES: usize = 32;
+    let mut mounted = fold::mount_points();
+    mounted.retain(|point| places.in_working_dir(point));
     let named = clauses
         .iter()
         .filter(|clause| clause.by_user)
@@ -410,6 +413,7 @@ fn folding(places: &Places, clauses: &[Clause]) -> Folding {
         .working_dirs
         .iter()
         .chain([&places.home])
+        .chain(&mounted)
         .map(PathBuf::as_path)
         .chain(named);
     let dirs = distinct(dirs)

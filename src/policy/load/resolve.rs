@@ -14,12 +14,19 @@ use crate::policy::pattern::{Pattern, Segment};
 const MAX_LINKS: usize = 40;
 /// Bounds on the search for symlinks, which keep start-up independent of the size of any tree.
 const MAX_LISTED: usize = 1024;
-const MAX_VISITED: usize = 512;
+const MAX_VISITED: usize = 2 * MAX_LISTED;
 
 #[derive(Default)]
 pub struct Resolver {
     entries: FxHashMap<OsString, Entry>,
-    listings: FxHashMap<OsString, Vec<OsString>>,
+    listings: FxHashMap<OsString, Listing>,
+}
+
+#[derive(Default)]
+struct Listing {
+    links: Vec<OsString>,
+    dirs: Vec<OsString>,
+    is_cut_short: bool,
 }
 
 #[derive(Clone)]
@@ -46,6 +53,18 @@ pub struct Crossing {
 impl Resolver {
     pub fn resolve(&mut self, path: &Path) -> Resolved {
         let mut links = Vec::new();
+        // Only real paths have entries, so most patterns need a single look.
+        if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
+            && self
+                .entries
+                .get(parent.as_os_str())
+                .is_some_and(|entry| !matches!(entry, Entry::Link(_)))
+        {
+            let real = parent.join(name);
+            if !matches!(self.entry(&real), Entry::Link(_)) {
+                return Resolved { real, links };
+            }
+        }
         let mut path = path.to_owned();
         'restart: loop {
             let mut real = PathBuf::from("/");
@@ -118,46 +137,41 @@ impl Resolver {
     }
 
     /// The more specific forms of `pattern` that may lead through a symlink.
-    fn one_level_down(&mut self, pattern: &Pattern) -> Vec<Pattern> {
-        let (wanted, tail): (&[u8], _) = match pattern.rest.split_first() {
-            _ if !self.is_dir(&pattern.root) => return Vec::new(),
-            Some((Segment::Glob(wanted), tail)) => (wanted, tail),
-            Some((_, tail)) => return vec![Pattern::beneath(&pattern.root, tail)],
-            None => (b"*", &[]),
-        };
-        let names = self
-            .listing(&pattern.root)
-            .iter()
-            .filter(|name| glob::matches(wanted, name.as_bytes()));
-        let mut paths: Vec<PathBuf> = names.map(|name| pattern.root.join(name)).collect();
-        paths.retain(|path| !tail.is_empty() || matches!(self.entry(path), Entry::Link(_)));
-        paths
-            .iter()
-            .map(|path| Pattern::beneath(path, tail))
-            .collect()
-    }
-
-    /// The directories and symlinks in `dir`.
-    fn listing(&mut self, dir: &Path) -> &[OsString] {
-        self.listings.entry(dir.into()).or_insert_with(|| {
-            let mut names = Vec::new();
-            for entry in fs::read_dir(dir)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(MAX_LISTED)
-            {
-                match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => {
-                        drop(self.entries.insert(entry.path().into(), Entry::Directory))
-                    }
-                    Ok(kind) if kind.is_symlink() => {}
-                    _ => continue,
+    fn one_level_down(&mut self, Pattern { root, rest }: &Pattern) -> Vec<Pattern> {
+        if !self.is_dir(root) {
+            return Vec::new();
+        }
+        let listing = self
+            .listings
+            .entry(root.into())
+            .or_insert_with(|| list(root));
+        let (wanted, tail): (&[u8], _) =
+            match rest.strip_prefix(&[Segment::AnyDepth]).unwrap_or(rest) {
+                [] => (b"*", &[][..]),
+                [Segment::Glob(wanted), tail @ ..] => (wanted, tail),
+                from_here @ [Segment::Name(name), ..] => {
+                    let mut listed = listing.links.iter().chain(&listing.dirs);
+                    let may_be_there = listing.is_cut_short
+                        || listed.any(|it| it.as_bytes().eq_ignore_ascii_case(name));
+                    return may_be_there
+                        .then(|| Pattern::beneath(root, from_here))
+                        .into_iter()
+                        .collect();
                 }
-                names.push(entry.file_name());
-            }
-            names
-        })
+                [Segment::AnyDepth, ..] => return Vec::new(),
+            };
+        let dirs = if tail.is_empty() {
+            &[][..]
+        } else {
+            &listing.dirs
+        };
+        let names = dirs
+            .iter()
+            .chain(&listing.links)
+            .filter(|name| glob::matches(wanted, name.as_bytes()));
+        names
+            .map(|name| Pattern::beneath(&root.join(name), tail))
+            .collect()
     }
 
     fn entry(&mut self, path: &Path) -> Entry {
@@ -181,4 +195,18 @@ impl Resolver {
         self.entries.insert(path.into(), entry.clone());
         entry
     }
+}
+
+fn list(dir: &Path) -> Listing {
+    let mut listing = Listing::default();
+    let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    for entry in entries.by_ref().take(MAX_LISTED) {
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => listing.dirs.push(entry.file_name()),
+            Ok(kind) if kind.is_symlink() => listing.links.push(entry.file_name()),
+            _ => {}
+        }
+    }
+    listing.is_cut_short = entries.next().is_some();
+    listing
 }
