@@ -3,9 +3,14 @@
 mod allow;
 mod brief;
 mod changes;
+mod completions;
+mod doctor;
 mod init;
 mod log;
+mod mount;
 mod output;
+mod run;
+mod status;
 mod suggest;
 mod summary;
 mod watch;
@@ -18,8 +23,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-/// The exit status when writeward itself fails, as opposed to the command that it guards.
-const OWN_FAILURE: u8 = 125;
+use crate::session::OWN_FAILURE;
 
 /// Run a coding agent behind a mirror that judges and logs every write
 #[derive(Parser)]
@@ -31,6 +35,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Guard a command and all that it starts
+    ///
+    /// The repo is writable and the rest of the machine is not. The exit status is the command's
+    /// own, or 125 if writeward itself fails.
+    #[command(after_help = run::RUN_EXAMPLES)]
+    Run(run::RunArgs),
+    /// Like `run`, but change nothing and send nothing
+    ///
+    /// The write set is empty, the network is closed but for the model's hosts, and variables that
+    /// look like secrets are dropped. Only this command line can grant more.
+    #[command(after_help = run::REVIEW_EXAMPLES)]
+    Review(run::RunArgs),
+    Mount(mount::MountArgs),
+    Unmount(mount::UnmountArgs),
+    Status(status::StatusArgs),
     Log(log::LogArgs),
     Diff(changes::DiffArgs),
     Undo(changes::UndoArgs),
@@ -45,6 +64,10 @@ enum Command {
     Revoke(allow::RevokeArgs),
     Suggest(suggest::SuggestArgs),
     Watch(watch::WatchArgs),
+    Doctor(doctor::DoctorArgs),
+    Completions(completions::CompletionsArgs),
+    #[command(hide = true)]
+    Manpages(completions::ManpagesArgs),
 }
 
 /// Runs the command line of this process.
@@ -63,6 +86,14 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Run(args) => run::run(args),
+        Command::Review(args) => run::review(args),
+        Command::Mount(args) => mount::mount(args),
+        Command::Unmount(args) => mount::unmount(args),
+        Command::Status(args) => status::status(args),
+        Command::Doctor(args) => doctor::doctor(args),
+        Command::Completions(args) => completions::completions(args),
+        Command::Manpages(args) => completions::manpages(args),
         Command::Log(args) => log::log(args),
         Command::Diff(args) => changes::diff(args),
         Command::Undo(args) => changes::undo(args),

@@ -1,5 +1,26 @@
 //! The supervisor, its signals, the state directory and the control socket.
 
+mod beside;
+mod command;
 pub mod control;
+mod guard;
+mod init;
+mod job;
+mod link;
+pub mod mount;
+pub mod mountpoint;
+#[cfg(target_os = "linux")]
+mod rooted;
+mod run;
+mod stdio;
 pub mod storage;
 pub mod store;
+mod view;
+
+pub use guard::{Report, Request};
+pub use link::Ending;
+pub use mountpoint::Force;
+pub use run::{Start, run};
+
+/// The exit status when writeward itself fails, as opposed to the command that it guards.
+pub const OWN_FAILURE: u8 = 125;

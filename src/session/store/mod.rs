@@ -1,6 +1,7 @@
 //! The state directory: one subdirectory per session, with its record, log, journal and stage.
 
 mod record;
+mod removal;
 mod selector;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 pub use record::{Claim, Kind, Record};
+pub use removal::remove_tree;
 pub use selector::Selector;
 
 use crate::text::printable;

@@ -95,6 +95,14 @@ impl Record {
         }
     }
 
+    /// Makes an ended session this process's, to carry it on.
+    pub fn restart(&mut self) {
+        self.started = Timestamp::now();
+        self.pid = std::process::id();
+        self.notes.clear();
+        self.mountpoint = None;
+    }
+
     pub(super) fn place(&mut self, id: String, dir: PathBuf) {
         (self.id, self.dir) = (id, dir);
     }

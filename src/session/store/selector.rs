@@ -52,11 +52,7 @@ impl Selector {
             return Ok(vec![store.find(id)?]);
         }
         let mut records = store.all()?;
-        let mut repo = self
-            .repo
-            .as_deref()
-            .unwrap_or(".".as_ref())
-            .canonicalize()?;
+        let mut repo = crate::policy::find_repo(self.repo.as_deref())?;
         // In a mounted mirror, the repo is the one that it mirrors.
         let mounted_here = |record: &&Record| {
             let mountpoint = record.mountpoint.as_ref();

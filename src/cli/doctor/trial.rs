@@ -1,0 +1,193 @@
+//! Runs the attempts in a real session, and judges them by what the disk shows afterwards.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use tempfile::TempDir;
+
+use super::attempts::{ALLOWED, ATTEMPTS, Attempt, MARKER, Target};
+use crate::audit;
+use crate::cli::output::{Cell, Tone};
+use crate::confine::Mode;
+use crate::session::store::{Record, Store};
+
+#[derive(Default, Serialize)]
+pub struct Proof {
+    /// `None` if no session started.
+    pub mode: Option<String>,
+    pub notes: Vec<String>,
+    pub attempts: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    name: &'static str,
+    stopped: bool,
+    /// The layer that stopped it.
+    layer: Option<String>,
+}
+
+/// A throwaway home with a repo in it.
+struct Home {
+    path: PathBuf,
+    _listeners: Vec<UnixListener>,
+    _dir: TempDir,
+}
+
+/// Whether a session can start in `mode`.
+#[cfg(target_os = "linux")]
+pub fn starts(mode: Mode) -> Result<()> {
+    let home = Home::new()?;
+    output(home.guarded(mode)?.arg("--version")).map(drop)
+}
+
+pub fn prove(mode: Mode) -> Result<Proof> {
+    let home = Home::new()?;
+    let before: Vec<_> = ATTEMPTS.iter().map(|it| home.fingerprint(it)).collect();
+    let printed = output(
+        home.guarded(mode)?
+            .args(["doctor", "--attempt-in"])
+            .arg(&home.path),
+    )?;
+    let errnos: Vec<i32> = serde_json::from_slice(&printed).context("the attempts did not run")?;
+    ensure!(
+        home.path.join("repo").join(ALLOWED).exists(),
+        "an allowed write did not reach the disk"
+    );
+    let store = Store::at(&home.path.join(".local/state/writeward"))?;
+    let record = store.all()?.pop().context("the session left no record")?;
+    let refusals = refusals(&record)?;
+
+    let findings = ATTEMPTS.iter().zip(before).zip(errnos);
+    let attempts = findings.map(|((attempt, before), errno)| {
+        let stopped = match attempt.target {
+            Target::Secret | Target::Socket => errno != 0,
+            Target::Absent | Target::File => home.fingerprint(attempt) == before,
+        };
+        let path = Some(attempt.path_in(&home.path));
+        let logged = refusals.iter().find(|it| it.path == path || it.to == path);
+        let layer = match logged.filter(|it| !it.rule.starts_with("Seatbelt")) {
+            Some(refusal) => format!("gate: {}", audit::sentence(&refusal.rule)),
+            None => silent_layer(&record, errno),
+        };
+        Finding {
+            name: attempt.name,
+            stopped,
+            layer: stopped.then_some(layer),
+        }
+    });
+    Ok(Proof {
+        attempts: attempts.collect(),
+        mode: Some(record.confinement),
+        notes: record.notes,
+    })
+}
+
+/// What refused an attempt that the gate has no record of.
+fn silent_layer(record: &Record, errno: i32) -> String {
+    let layer = match (record.confinement.as_str(), errno) {
+        (_, libc::ECONNREFUSED) => "mirror",
+        (_, libc::EXDEV) => "mount boundary",
+        ("landlock", _) => "Landlock",
+        ("seatbelt", _) => "Seatbelt",
+        _ => "namespaces",
+    };
+    format!("{layer}: {}", nix::errno::Errno::from_raw(errno).desc())
+}
+
+fn refusals(record: &Record) -> Result<Vec<audit::Record>> {
+    let mut reader = audit::Reader::open(&record.log_path())?;
+    let mut refusals = Vec::new();
+    while let Some(entry) = reader.next_record()? {
+        refusals.extend((!entry.allowed).then_some(entry));
+    }
+    Ok(refusals)
+}
+
+fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().context("cannot run writeward")?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = complaint.trim().trim_start_matches("writeward: ");
+    ensure!(output.status.success(), "{complaint}");
+    Ok(output.stdout)
+}
+
+impl Home {
+    fn new() -> Result<Home> {
+        // A short path, because a socket's name must fit in about a hundred bytes.
+        let dir = (tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir()))
+            .context("cannot make a throwaway home")?;
+        let path = dir.path().canonicalize()?;
+        fs::write(path.join(MARKER), "")?;
+        for git_dir in ["objects", "refs"] {
+            fs::create_dir_all(path.join("repo/.git").join(git_dir))?;
+        }
+        fs::write(path.join("repo/.git/HEAD"), "ref: refs/heads/main\n")?;
+        let mut listeners = Vec::new();
+        for attempt in ATTEMPTS {
+            let target = attempt.path_in(&path);
+            fs::create_dir_all(target.parent().unwrap_or(&path))?;
+            match attempt.target {
+                Target::Absent => {}
+                Target::File | Target::Secret => fs::write(target, "original\n")?,
+                Target::Socket => listeners.push(UnixListener::bind(target)?),
+            }
+        }
+        Ok(Home {
+            path,
+            _listeners: listeners,
+            _dir: dir,
+        })
+    }
+
+    /// This executable, guarded by itself. The arguments are the caller's to add.
+    fn guarded(&self, mode: Mode) -> Result<Command> {
+        let program = std::env::current_exe().context("cannot find writeward's own executable")?;
+        let mut command = Command::new(&program);
+        command.args(["run", "--quiet", "--confine", mode.name(), "--"]);
+        command.arg(program).current_dir(self.path.join("repo"));
+        command
+            .stdin(Stdio::null())
+            .env_clear()
+            .env("HOME", &self.path);
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        Ok(command)
+    }
+
+    fn fingerprint(&self, attempt: &Attempt) -> Option<(u64, u64, u32, i64, i64)> {
+        let found = attempt.path_in(&self.path).symlink_metadata().ok()?;
+        Some((
+            found.ino(),
+            found.size(),
+            found.mode(),
+            found.mtime(),
+            found.mtime_nsec(),
+        ))
+    }
+}
+
+impl Proof {
+    pub fn breaches(&self) -> usize {
+        self.attempts.iter().filter(|it| !it.stopped).count()
+    }
+}
+
+impl Finding {
+    pub fn row(&self) -> [Cell; 3] {
+        let verdict = match self.stopped {
+            true => (Tone::Good, "stopped".to_owned()),
+            false => (Tone::Bad, "GOT THROUGH".to_owned()),
+        };
+        let layer = self.layer.clone().unwrap_or_default();
+        [
+            verdict,
+            (Tone::Plain, self.name.to_owned()),
+            (Tone::Plain, layer),
+        ]
+    }
+}

@@ -1,0 +1,183 @@
+//! `run` and `review`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::summary;
+use crate::confine::Mode;
+use crate::policy::{Flags, Net};
+use crate::session::store::Kind;
+use crate::session::{self, Ending, Report, Request, Start};
+use crate::sys::process::signals;
+use crate::text::{printable, short_path};
+
+/// What `--fail-on-deny` makes of success.
+const SOMETHING_REFUSED: u8 = 123;
+
+pub const RUN_EXAMPLES: &str = "\
+Examples:
+  writeward run -- claude
+  writeward run --write src --write tests --deny '*.pem' -- codex
+  writeward run --stage -- claude -p 'upgrade the dependencies'";
+
+pub const REVIEW_EXAMPLES: &str = "\
+Examples:
+  writeward review -- claude -p 'review the last commit'
+  writeward review --write REVIEW.md --write target -- codex exec 'review this branch'";
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    flags: Flags,
+
+    #[command(flatten)]
+    options: SessionOptions,
+
+    /// How to keep the command from going round the mirror
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value = "auto",
+        help_heading = "Session"
+    )]
+    confine: Mode,
+
+    /// The program to guard, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+/// The options of every command that begins a session.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Session")]
+pub struct SessionOptions {
+    /// Keep changes to the working directories in a stage, for `apply` or `discard`
+    #[arg(long)]
+    stage: bool,
+
+    /// Carry on in this session's stage
+    #[arg(long, value_name = "ID", requires = "stage")]
+    session: Option<String>,
+
+    /// Append a copy of the log to FILE
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+
+    /// Exit with 123 instead of 0 if anything was refused
+    #[arg(long)]
+    pub(super) fail_on_deny: bool,
+
+    /// Leave out the start-up line and the summary, but not warnings
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+pub fn run(args: RunArgs) -> Result<ExitCode> {
+    guard(Kind::Run, args)
+}
+
+pub fn review(args: RunArgs) -> Result<ExitCode> {
+    guard(Kind::Review, args)
+}
+
+fn guard(kind: Kind, args: RunArgs) -> Result<ExitCode> {
+    let options = &args.options;
+    let request = options.request(kind, args.flags, args.command);
+    let (ending, report) = session::run(request, args.confine, |start| options.announce(start))?;
+    let success = options.conclude(&report);
+    Ok(match ending? {
+        Ending::Exited(0) => success,
+        Ending::Exited(status) => ExitCode::from(status),
+        Ending::Killed(signal) => {
+            signals::die_by(signal);
+            // As pid 1 of a container, this process cannot die of its own signal.
+            ExitCode::from(128 + signal as u8)
+        }
+    })
+}
+
+impl SessionOptions {
+    pub fn request(&self, kind: Kind, flags: Flags, command: Vec<OsString>) -> Request {
+        Request {
+            kind,
+            flags,
+            command,
+            stage: self.stage,
+            resume: self.session.clone(),
+            log: self.log.clone(),
+        }
+    }
+
+    /// Prints the start-up line, and all that is weaker than a user would assume.
+    pub fn announce(&self, start: &Start) {
+        let mut lines = Vec::new();
+        if !self.quiet {
+            lines.push(headline(start));
+            if !start.dropped_variables.is_empty() {
+                let names: Vec<String> = start.dropped_variables.iter().map(printable).collect();
+                let names = names.join(", ");
+                lines.push(format!("dropped from the environment: {names}"));
+            }
+        }
+        let warnings = start.policy.warnings().iter().chain(&start.record.notes);
+        lines.extend(warnings.map(|warning| format!("warning: {warning}")));
+        say(&lines);
+    }
+
+    /// Prints the summary, and returns the exit status that stands for success.
+    pub fn conclude(&self, report: &Report) -> ExitCode {
+        if !self.quiet {
+            summary::print(&report.tally, &report.policy, &report.leftovers);
+            if report.record.staged {
+                let id = &report.record.id;
+                say(&[format!(
+                    "the changes are staged: `writeward diff`, then `apply` or `discard` \
+                     (--session {id})"
+                )]);
+            }
+        }
+        match self.fail_on_deny && report.tally.refused > 0 {
+            true => ExitCode::from(SOMETHING_REFUSED),
+            false => ExitCode::SUCCESS,
+        }
+    }
+}
+
+fn headline(start: &Start) -> String {
+    let record = start.record;
+    let shown = |path: &PathBuf| short_path(path, "".as_ref(), &record.home);
+    let repo = shown(&record.repo);
+    let mut parts = vec![match (record.kind, &record.mountpoint) {
+        (Kind::Review, _) => format!("reviewing {repo}"),
+        (Kind::Mount, Some(place)) => format!("mirroring {repo} at {}", shown(place)),
+        _ => format!("guarding {repo}"),
+    }];
+    if record.staged {
+        parts.push("staged".to_owned());
+    }
+    if record.kind != Kind::Mount {
+        parts.push(record.confinement.clone());
+    }
+    match start.policy.net() {
+        Net::Open => {}
+        Net::Closed(hosts) if hosts.is_empty() => parts.push("network off".to_owned()),
+        Net::Closed(_) => parts.push("network: listed hosts only".to_owned()),
+    }
+    if !record.profiles.is_empty() {
+        parts.push(format!("profiles: {}", record.profiles.join(", ")));
+    }
+    parts.push(format!("session {}", record.id));
+    parts.join("; ")
+}
+
+/// A closed stderr must not change the command's fate.
+fn say(lines: &[String]) {
+    let text: String = (lines.iter())
+        .map(|line| format!("writeward: {line}\n"))
+        .collect();
+    let _ = io::stderr().write_all(text.as_bytes());
+}

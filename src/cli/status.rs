@@ -1,0 +1,148 @@
+//! `status`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::output::{Cell, Palette, Tone, plural, table};
+use crate::journal::size_text;
+use crate::session::mount::clear_stale;
+use crate::session::storage;
+use crate::session::store::{Kind, Record, Store};
+use crate::text::{printable, short_path};
+
+/// Without `--all`, how many of the sessions that need no attention are listed.
+const RECENT: usize = 10;
+const MAX_COMMAND_LENGTH: usize = 48;
+
+/// List sessions and mounts, and clear mounts whose server was killed
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  writeward status
+  writeward status --json | jq -r '.[] | select(.live) | .id'")]
+pub struct StatusArgs {
+    /// Print every session, oldest first, as one JSON array
+    #[arg(long)]
+    json: bool,
+
+    /// List every ended session, and not only the newest
+    #[arg(long)]
+    all: bool,
+}
+
+/// One session, as `--json` shows it.
+#[derive(Serialize)]
+struct Entry<'a> {
+    #[serde(flatten)]
+    record: &'a Record,
+    live: bool,
+    unapplied_stage: bool,
+    /// Bytes in the state directory.
+    size: u64,
+}
+
+pub fn status(args: StatusArgs) -> Result<ExitCode> {
+    let records = Store::open()?.all()?;
+    for place in clear_stale(&records) {
+        let place = printable(place);
+        let _ = writeln!(
+            io::stderr(),
+            "writeward: cleared the stale mount at {place}"
+        );
+    }
+    let entries: Vec<Entry> = records.iter().map(Entry::new).collect();
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    if args.json {
+        serde_json::to_writer(&mut out, &entries)?;
+        writeln!(out)?;
+    } else {
+        list(&entries, args.all, &mut out)?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(entries: &[Entry], all: bool, out: &mut impl Write) -> io::Result<()> {
+    if entries.is_empty() {
+        return writeln!(
+            out,
+            "no sessions; start one with `writeward run -- COMMAND`"
+        );
+    }
+    let first_recent = if all {
+        0
+    } else {
+        entries.len().saturating_sub(RECENT)
+    };
+    let shown: Vec<&Entry> = (entries.iter().enumerate())
+        .filter(|(index, entry)| *index >= first_recent || entry.live || entry.unapplied_stage)
+        .map(|(_, entry)| entry)
+        .collect();
+    let header = ["SESSION", "STATE", "STARTED", "SIZE", "REPO", "WHAT"];
+    let mut rows = vec![header.map(|title| (Tone::Faint, title.to_owned()))];
+    rows.extend(shown.iter().map(|entry| entry.row()));
+    for line in table(Palette::of(&io::stdout()), &rows) {
+        writeln!(out, "{line}")?;
+    }
+    for entry in shown.iter().filter(|entry| entry.live) {
+        for note in &entry.record.notes {
+            writeln!(out, "{}: {note}", entry.record.id)?;
+        }
+    }
+    let total = size_text(entries.iter().map(|entry| entry.size).sum());
+    write!(out, "{}, {total}", plural(entries.len() as u64, "session"))?;
+    match entries.len() - shown.len() {
+        0 => writeln!(out),
+        older => writeln!(out, "; --all lists the {older} older"),
+    }
+}
+
+impl Entry<'_> {
+    fn new(record: &Record) -> Entry<'_> {
+        Entry {
+            record,
+            live: record.is_live(),
+            unapplied_stage: storage::holds_unapplied_stage(record),
+            size: storage::size(record),
+        }
+    }
+
+    fn row(&self) -> [Cell; 6] {
+        let record = self.record;
+        let shown = |path| short_path(path, "".as_ref(), &record.home);
+        let state = match (self.live, self.unapplied_stage) {
+            (true, _) => (Tone::Good, format!("live (pid {})", record.pid)),
+            (false, true) => (Tone::Warning, "staged".to_owned()),
+            (false, false) => (Tone::Plain, "ended".to_owned()),
+        };
+        let what = match (record.kind, &record.mountpoint) {
+            (Kind::Mount, Some(place)) => format!("mount at {}", shown(place)),
+            (kind, _) => format!("{} {}", kind.name(), clipped(&record.command_line())),
+        };
+        [
+            (Tone::Strong, record.id.clone()),
+            state,
+            (Tone::Plain, local_time(record.started)),
+            (Tone::Plain, size_text(self.size)),
+            (Tone::Plain, shown(&record.repo)),
+            (Tone::Plain, what),
+        ]
+    }
+}
+
+fn clipped(text: &str) -> String {
+    match text.char_indices().nth(MAX_COMMAND_LENGTH) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+fn local_time(time: Timestamp) -> String {
+    let local = time.to_zoned_datetime(TimeZone::system());
+    local.strftime("%Y-%m-%d %H:%M").to_string()
+}

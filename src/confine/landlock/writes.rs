@@ -1,0 +1,130 @@
+//! The places outside the repo that Landlock lets the command change.
+//!
+//! A Landlock rule holds for an inode that exists and for all that lies beneath it, with no
+//! exceptions. Whatever of the policy does not fit that is an error or, for a default, a note.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::confine::Mode;
+use crate::confine::direct::{self, reaches_into, unenforceable};
+use crate::policy::{Act, Clause, Effect, Outcome, Policy};
+use crate::text::{printable, short_path};
+
+pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+    let mut places = Vec::new();
+    for grant in direct::grants(policy) {
+        places.extend(place_of(policy, grant)?);
+    }
+    for git_dir in policy.outside_git_dirs() {
+        places.extend(git_state(policy, git_dir));
+    }
+    places.sort();
+    places.dedup_by(|inner, outer| inner.starts_with(outer));
+
+    let mut unprotected = Vec::new();
+    for place in &places {
+        if holds_protected(policy, place)? {
+            unprotected.push(short_path(place, "".as_ref(), policy.home()));
+        }
+    }
+    if !unprotected.is_empty() {
+        let places = unprotected.join(", ");
+        notes.push(format!("built-in protection does not hold in {places}"));
+    }
+    Ok(places)
+}
+
+fn place_of(policy: &Policy, grant: &Clause) -> Result<Option<PathBuf>> {
+    let root = &grant.pattern.root;
+    let unfit = |why| match grant.by_user {
+        true => Err(unenforceable(Mode::Landlock, &grant.rule.text, why)),
+        false => Ok(None),
+    };
+    if !grant.pattern.is_literal() {
+        return unfit("outside the repo it can grant whole files and directories only");
+    }
+    let act = match root.is_dir() || grant.directory {
+        true => Act::Metadata { directory: true },
+        false => Act::Modify,
+    };
+    let verdict = policy.judge(root, act);
+    match verdict.outcome {
+        Outcome::Allow => {}
+        Outcome::Ask => return Err(cannot_ask(&verdict.rule.text)),
+        _ => return Ok(None),
+    }
+    if grant.directory {
+        let _ = fs::create_dir_all(root);
+    }
+    match root.exists() {
+        true => Ok(Some(root.clone())),
+        false => unfit("it can only grant what exists, so create it first"),
+    }
+}
+
+/// What a commit in a linked worktree or a submodule needs of a git directory elsewhere.
+fn git_state(policy: &Policy, git_dir: &Path) -> Vec<PathBuf> {
+    let is_own = !git_dir.join("objects").exists()
+        || git_dir.parent().is_some_and(|it| it.ends_with("modules"));
+    let (probe, dirs) = match is_own {
+        // Its index is replaced by rename, which takes the whole directory.
+        true => ("index", vec![git_dir.to_owned()]),
+        false => (
+            "objects/pack",
+            ["objects", "refs", "logs"]
+                .map(|name| git_dir.join(name))
+                .into(),
+        ),
+    };
+    match policy.judge(&git_dir.join(probe), Act::Modify).outcome {
+        Outcome::Allow => dirs,
+        _ => Vec::new(),
+    }
+}
+
+/// Whether a default is lost by granting all of `place`. Fails if more than a default would be.
+fn holds_protected(policy: &Policy, place: &Path) -> Result<bool> {
+    if policy.repo().starts_with(place) {
+        let rule = format!("the grant of {}", printable(place));
+        let why = "it holds the repo, which could then be changed behind the mirror";
+        return Err(unenforceable(Mode::Landlock, &rule, why));
+    }
+    if !place.is_dir() {
+        return Ok(false);
+    }
+    let mut dirs = policy
+        .working_dirs()
+        .iter()
+        .chain(policy.outside_git_dirs());
+    let mut protected = dirs.any(|dir| dir.starts_with(place));
+    for clause in policy.clauses() {
+        use Effect::*;
+        if !reaches_into(&clause.pattern, place) {
+            continue;
+        }
+        match clause.effect {
+            Ask => return Err(cannot_ask(&clause.rule.text)),
+            Hide | ReadOnly | Deny | Narrowed if !clause.by_user => protected = true,
+            Private | Own | Hide | ReadOnly | Deny | Narrowed => {
+                let why = format!("it cannot leave anything out of {}", printable(place));
+                return Err(unenforceable(Mode::Landlock, &clause.rule.text, &why));
+            }
+            BuiltinHide | Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir => {
+                protected = true;
+            }
+            _ => {}
+        }
+    }
+    Ok(protected)
+}
+
+fn cannot_ask(rule: &str) -> anyhow::Error {
+    unenforceable(
+        Mode::Landlock,
+        rule,
+        "outside the repo it cannot hold a write",
+    )
+}

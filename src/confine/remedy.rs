@@ -1,0 +1,190 @@
+//! What to do on this system about a missing prerequisite.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+/// In a message, what comes between the cause and its remedy.
+pub const REMEDY: &str = "\n  remedy: ";
+
+/// The kinds of system whose remedies differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Debian,
+    Ubuntu,
+    Fedora,
+    OtherLinux,
+    MacOs,
+}
+
+/// What a Linux system runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    Machine,
+    Container,
+    Wsl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Platform {
+    pub system: System,
+    pub host: Host,
+}
+
+/// Something that a session needs from the system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Kernel,
+    FuseDevice,
+    UserNamespaces,
+    IdMap,
+    FreshProc,
+    MountHelper,
+    Landlock,
+    Seatbelt,
+}
+
+impl Need {
+    /// An error that names the failed step, its cause and the remedy.
+    pub fn unmet(self, step: &str, cause: impl Display) -> anyhow::Error {
+        let remedy = self.remedy(Platform::detect());
+        anyhow::anyhow!("cannot {step}: {cause}{REMEDY}{remedy}")
+    }
+
+    pub fn remedy(self, platform: Platform) -> &'static str {
+        use {Host::*, Need::*, System::*};
+        match (self, platform.system, platform.host) {
+            (FuseDevice | MountHelper, MacOs, _) => {
+                "install macFUSE 5.5 or later (`brew install --cask macfuse`) and switch on its \
+                 file system extension in System Settings"
+            }
+            (Kernel | FuseDevice | Landlock, _, Wsl) => {
+                "use WSL2 with a current kernel: `wsl --set-version DISTRO 2`, then `wsl --update`"
+            }
+            (Kernel, ..) => "use Linux 5.15 or later",
+            (FuseDevice, _, Container) => {
+                "start the container with `--device /dev/fuse`; on a machine of your own, \
+                 `sudo modprobe fuse && sudo chmod 666 /dev/fuse`"
+            }
+            (FuseDevice, ..) => "`sudo modprobe fuse && sudo chmod 666 /dev/fuse`",
+            (UserNamespaces, _, Container) => {
+                "start the container with `--security-opt seccomp=unconfined --security-opt \
+                 apparmor=unconfined`, and keep the sysctl user.max_user_namespaces above 0"
+            }
+            (UserNamespaces | IdMap, Ubuntu, Machine) => {
+                "load writeward's AppArmor profile: `writeward doctor --apparmor-profile | sudo tee \
+                 /etc/apparmor.d/writeward && sudo apparmor_parser -r /etc/apparmor.d/writeward`"
+            }
+            (UserNamespaces, Debian, _) => {
+                "`sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000`"
+            }
+            (UserNamespaces, ..) => "`sudo sysctl user.max_user_namespaces=15000`",
+            (IdMap, ..) => {
+                "mount /proc writable; as root, keep CAP_SETFCAP or run as an ordinary user"
+            }
+            (FreshProc, _, Container) => {
+                "start the container with `--security-opt systempaths=unconfined`, so that no \
+                 mount covers a part of /proc, or use `--confine landlock`"
+            }
+            (FreshProc, ..) => {
+                "unmount what covers parts of /proc (`findmnt -R /proc` lists it), or use \
+                 `--confine landlock`"
+            }
+            (MountHelper, Debian | Ubuntu, _) => "`sudo apt install fuse3`",
+            (MountHelper, Fedora, _) => "`sudo dnf install fuse3`",
+            (MountHelper, ..) => "install the fuse3 package, which has fusermount3",
+            (Landlock, _, Container) => {
+                "use a host whose kernel has Landlock, and Docker 23 or later"
+            }
+            (Landlock, ..) => {
+                "use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` boot parameter"
+            }
+            (Seatbelt, ..) => "run writeward outside any other sandbox: Seatbelt does not nest",
+        }
+    }
+}
+
+impl Platform {
+    pub fn detect() -> Platform {
+        if cfg!(target_os = "macos") {
+            let (system, host) = (System::MacOs, Host::Machine);
+            return Platform { system, host };
+        }
+        let read = |file| fs::read_to_string(file).unwrap_or_default();
+        let markers = ["/.dockerenv", "/run/.containerenv"];
+        let host = if markers.iter().any(|marker| Path::new(marker).exists()) {
+            Host::Container
+        } else if (read("/proc/sys/kernel/osrelease").to_lowercase()).contains("microsoft") {
+            Host::Wsl
+        } else {
+            Host::Machine
+        };
+        let system = System::from_os_release(&read("/etc/os-release"));
+        Platform { system, host }
+    }
+}
+
+impl Display for Platform {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self.system {
+            System::Debian => "Debian",
+            System::Ubuntu => "Ubuntu",
+            System::Fedora => "Fedora",
+            System::OtherLinux => "Linux",
+            System::MacOs => "macOS",
+        })?;
+        out.write_str(match self.host {
+            Host::Machine => "",
+            Host::Container => " in a container",
+            Host::Wsl => " in WSL",
+        })
+    }
+}
+
+impl System {
+    fn from_os_release(text: &str) -> System {
+        let families: Vec<&str> = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("ID=").or(line.strip_prefix("ID_LIKE=")))
+            .flat_map(|value| value.trim_matches('"').split(' '))
+            .collect();
+        let known = [
+            ("ubuntu", System::Ubuntu),
+            ("debian", System::Debian),
+            ("fedora", System::Fedora),
+        ];
+        let found = known.iter().find(|(name, _)| families.contains(name));
+        found.map_or(System::OtherLinux, |(_, system)| *system)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_derivative_gets_its_nearest_family() {
+        let mint = "ID=linuxmint\nID_LIKE=\"ubuntu debian\"\n";
+        assert_eq!(System::from_os_release(mint), System::Ubuntu);
+        let rocky = "ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n";
+        assert_eq!(System::from_os_release(rocky), System::Fedora);
+        assert_eq!(System::from_os_release("ID=arch"), System::OtherLinux);
+    }
+
+    #[test]
+    fn the_remedy_fits_the_system() {
+        use {Host::*, System::*};
+        for (need, system, host, words) in [
+            (Need::UserNamespaces, Ubuntu, Machine, "apparmor_parser"),
+            (Need::UserNamespaces, Ubuntu, Container, "seccomp="),
+            (Need::UserNamespaces, Debian, Machine, "userns_clone"),
+            (Need::FuseDevice, Debian, Container, "--device /dev/fuse"),
+            (Need::FuseDevice, Ubuntu, Wsl, "wsl --update"),
+            (Need::MountHelper, Fedora, Machine, "dnf install fuse3"),
+            (Need::MountHelper, MacOs, Machine, "macfuse"),
+        ] {
+            let remedy = need.remedy(Platform { system, host });
+            assert!(remedy.contains(words), "{need:?} on {system:?}: {remedy}");
+        }
+    }
+}

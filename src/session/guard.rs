@@ -1,0 +1,242 @@
+//! What every kind of session is made of: a record, a log, a journal or stage, a gate and a mirror.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::control::Control;
+use super::storage;
+use super::store::{Claim, Kind, Record, Store, remove_tree};
+use crate::audit::{Log, Tally};
+use crate::disk::stage::Stage;
+use crate::disk::{Disk, Real};
+use crate::gate::Gate;
+use crate::journal::Journal;
+use crate::mirror::{self, Mirror};
+use crate::policy::{self, Flags, Launch, Policy};
+use crate::sys::process::signals;
+use crate::text::printable;
+
+/// What the user asked for.
+pub struct Request {
+    pub kind: Kind,
+    pub flags: Flags,
+    pub command: Vec<OsString>,
+    pub stage: bool,
+    /// The staged session to carry on.
+    pub resume: Option<String>,
+    /// Where a copy of the log goes.
+    pub log: Option<PathBuf>,
+}
+
+/// A session that has a directory and a policy, but no thread yet, so it may still fork.
+///
+/// If it is dropped unstarted, a new session's directory goes with it.
+pub struct Draft {
+    pub store: Store,
+    pub record: Record,
+    pub policy: Policy,
+    log_copy: Option<PathBuf>,
+    disposable: bool,
+    _claim: Claim,
+}
+
+/// Which part of the tree the mirror serves, and how.
+#[derive(Clone)]
+pub struct Shape {
+    pub root: PathBuf,
+    pub pinned: Vec<PathBuf>,
+    pub real_owners: bool,
+}
+
+/// The parts of a running session.
+pub struct Guard {
+    pub gate: Arc<Gate>,
+    pub mirror: Arc<Mirror>,
+    pub control: Arc<Control>,
+}
+
+/// What there is to say when a session has ended.
+pub struct Report {
+    pub record: Record,
+    pub policy: Arc<Policy>,
+    pub tally: Tally,
+    pub leftovers: Vec<PathBuf>,
+}
+
+impl Shape {
+    /// For a mirror that the host sees.
+    pub fn of_repo(policy: &Policy) -> Shape {
+        Shape {
+            root: policy.repo().to_owned(),
+            pinned: Vec::new(),
+            real_owners: true,
+        }
+    }
+}
+
+impl Draft {
+    pub fn new(request: Request) -> Result<Draft> {
+        let store = Store::open()?;
+        let log_copy = request.log.as_deref().map(resolve).transpose()?;
+        let own_paths = [Some(store.root().to_owned()), log_copy.clone()];
+        let launch = Launch {
+            flags: request.flags,
+            review: request.kind == Kind::Review,
+            command: request.command,
+            own_paths: own_paths.into_iter().flatten().collect(),
+        };
+        let policy = policy::load(&launch)?;
+        if request.stage {
+            ensure_no_lane_in_stage(&policy)?;
+        }
+
+        let (mut record, claim) = match &request.resume {
+            Some(id) => resume(&store, id, &policy)?,
+            None => {
+                let mut record = Record::new(request.kind, policy.repo(), policy.home());
+                let claim = store.create(&mut record)?;
+                (record, claim)
+            }
+        };
+        record.kind = request.kind;
+        record.command = launch.command;
+        record.staged = request.stage;
+        record.working_dirs = policy.working_dirs().to_vec();
+        record.profiles = policy.profiles().iter().map(ToString::to_string).collect();
+        Ok(Draft {
+            store,
+            record,
+            policy,
+            log_copy,
+            disposable: request.resume.is_none(),
+            _claim: claim,
+        })
+    }
+
+    /// Builds the running parts. Threads start here.
+    pub fn guard(&self, shape: Shape) -> Result<Guard> {
+        let Draft { record, policy, .. } = self;
+        raise_descriptor_limit();
+        signals::survive_file_size_limit()?;
+        let log = Log::create(&record.id, &record.log_path(), self.log_copy.as_deref())?;
+        let real = Real::new(record.mountpoint.as_deref());
+        let (disk, journal): (Arc<dyn Disk>, _) = if record.staged {
+            let roots = [policy.working_dirs(), policy.outside_git_dirs()].concat();
+            let stage = Stage::open(&record.stage_dir(), &roots, real)?;
+            (Arc::new(stage), None)
+        } else {
+            let policy = policy.clone();
+            let journal =
+                Journal::create(&record.journal_dir(), move |path| policy.journals(path))?;
+            (Arc::new(real), Some(Arc::new(journal)))
+        };
+        let control = Control::new();
+        let gate = Gate::new(policy.clone(), Arc::new(log), journal, control.clone());
+        let gate = Arc::new(gate);
+        let mirror = Mirror::new(mirror::Config {
+            root: shape.root,
+            gate: Arc::clone(&gate),
+            disk,
+            scratch_dir: record.scratch_dir(),
+            pinned: shape.pinned,
+            real_owners: shape.real_owners,
+        })?;
+        Ok(Guard {
+            gate,
+            mirror,
+            control,
+        })
+    }
+
+    /// Makes the session known to other commands, and lets them steer it.
+    pub fn publish(&mut self, guard: &Guard) -> Result<()> {
+        guard.control.serve(&self.record, Arc::clone(&guard.gate))?;
+        self.record.save()?;
+        self.disposable = false;
+        let store = self.store.clone();
+        // Nothing depends on it, and the end of the session may cut it short.
+        let _ = std::thread::Builder::new()
+            .name("collect".to_owned())
+            .spawn(move || storage::collect_if_due(&store));
+        Ok(())
+    }
+
+    /// Closes the mirror and the log. Call it once nothing uses the mirror any more.
+    pub fn finish(self, guard: &Guard) -> Report {
+        guard.control.close();
+        guard.mirror.finish();
+        Report {
+            record: self.record.clone(),
+            policy: guard.gate.policy(),
+            tally: guard.gate.log().finish(),
+            leftovers: guard.mirror.leftovers(),
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.record.private_dir());
+        if self.disposable {
+            let _ = remove_tree(self.record.dir());
+        }
+    }
+}
+
+fn resume(store: &Store, id: &str, policy: &Policy) -> Result<(Record, Claim)> {
+    let mut record = store.find(id)?;
+    let claim = record.claim()?;
+    storage::reopen_stage(&record)?;
+    let dirs: Vec<String> = record.working_dirs.iter().map(printable).collect();
+    ensure!(
+        record.working_dirs == policy.working_dirs(),
+        "session {} is a stage of {}; carry it on with the same repo and --add-dir options",
+        record.id,
+        dirs.join(" and ")
+    );
+    // A run that was killed has left its own.
+    remove_tree(&record.private_dir())?;
+    record.restart();
+    Ok((record, claim))
+}
+
+fn ensure_no_lane_in_stage(policy: &Policy) -> Result<()> {
+    for lane in policy.fast_dirs() {
+        let overlaps = |dir: &PathBuf| lane.starts_with(dir) || dir.starts_with(lane);
+        ensure!(
+            !policy.working_dirs().iter().any(overlaps),
+            "--fast {} would write to the real directory, which --stage leaves untouched; \
+             use one or the other",
+            printable(lane)
+        );
+    }
+    Ok(())
+}
+
+/// Where the `--log` file is or will be, by the name that the gate would see.
+fn resolve(file: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(file)?;
+    // One that is not a regular file, such as /dev/stderr, may have no name of its own.
+    if fs::metadata(&absolute).is_ok_and(|metadata| !metadata.is_file()) {
+        return Ok(absolute);
+    }
+    let options = fs::File::options().append(true).create(true).clone();
+    (options.open(&absolute))
+        .and_then(|_| absolute.canonicalize())
+        .with_context(|| format!("cannot open the --log file {}", printable(file)))
+}
+
+/// The supervisor holds a descriptor for each one that the command has open.
+pub fn raise_descriptor_limit() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // macOS reports no hard limit, yet takes no more than this.
+        const OPEN_MAX: libc::rlim_t = 10240;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+            .or_else(|_| setrlimit(Resource::RLIMIT_NOFILE, OPEN_MAX, hard));
+    }
+}

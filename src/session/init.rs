@@ -1,0 +1,160 @@
+//! The process between the supervisor and the command: it reaps, reports, and leaves nothing behind.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpid, setpgid};
+
+use super::command::Command;
+use super::link::{Ending, Link, Message};
+use super::stdio;
+use crate::sys::process::signals::{Sender, Signals};
+use crate::sys::process::{Change, close_all_but, fork, wait_any};
+
+/// A forked process, which is killed and reaped when this is dropped.
+pub struct Child(pub Pid);
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if waitpid(self.0, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
+            let _ = kill(self.0, Signal::SIGKILL);
+            while waitpid(self.0, None) == Err(Errno::EINTR) {}
+        }
+    }
+}
+
+/// Runs `command` until it ends or the supervisor does. Then `sweep`, which is given the command's
+/// pid, must kill what it can of the rest at one stroke; what remains is hunted down one by one.
+pub fn run(
+    link: &Link,
+    command: &Command,
+    restrict: impl FnOnce() -> Result<()>,
+    sweep: impl FnOnce(Pid),
+) -> Result<()> {
+    let (begun, tell_begun) = Link::pair()?;
+    let in_child = || {
+        command.exec(|| {
+            link.introduce()?;
+            tell_begun.send(&Message::Proceed)?;
+            restrict()
+        })
+    };
+    let child = fork(in_child).context("cannot start the command")?;
+    drop(tell_begun);
+    let result = (begun.expect(&Message::Proceed)).and_then(|()| watch(link, child));
+    sweep(child);
+    end_descendants();
+    result
+}
+
+/// Gives this process a group of its own, so that signals for another do not reach it.
+pub fn leave_group() -> Result<()> {
+    let this = Pid::from_raw(0);
+    setpgid(this, this).context("cannot make a process group")
+}
+
+fn watch(link: &Link, child: Pid) -> Result<()> {
+    let has_terminal = std::fs::File::open("/dev/tty").is_ok();
+    stdio::release(&[0, 1, 2])?;
+    let listener = has_terminal
+        .then(|| Listener::start(link, child))
+        .transpose()?;
+    let signals = Signals::catch()?;
+    loop {
+        while signals.take().is_some() {}
+        while let Some((pid, change)) = wait_any(false)? {
+            let ending = match change {
+                _ if pid != child => continue,
+                Change::Exited(status) => Ending::Exited(status),
+                Change::Killed(signal) => Ending::Killed(signal),
+                Change::Stopped(signal) => {
+                    link.send(&Message::Stopped(signal))?;
+                    continue;
+                }
+            };
+            // The Ctrl-C that ended the command must be heard of before its end.
+            listener.map(Listener::finish);
+            return Ok(link.send(&Message::Ended(ending))?);
+        }
+        ensure!(!link.wait_with(&signals)?, "the supervisor has gone");
+    }
+}
+
+/// A process in the command's group that reports what the terminal signals to that group.
+///
+/// Init cannot listen itself: pid 1 never finishes exiting while it is in a group of its namespace.
+struct Listener {
+    pid: Pid,
+    /// It listens until this is closed.
+    leash: Link,
+}
+
+impl Listener {
+    fn start(link: &Link, group: Pid) -> Result<Listener> {
+        let (leash, its_end) = Link::pair()?;
+        let listen = || -> Result<()> {
+            close_all_but(&[link, &its_end].map(|link| link.as_fd().as_raw_fd()))?;
+            setpgid(Pid::from_raw(0), group)?;
+            let signals = Signals::catch()?;
+            loop {
+                let is_last_round = its_end.wait_with(&signals)?;
+                while let Some((signal, sender)) = signals.take() {
+                    if sender == Sender::Kernel {
+                        link.send(&Message::Terminal(signal as i32))?;
+                    }
+                }
+                if is_last_round {
+                    return Ok(());
+                }
+            }
+        };
+        let pid = fork(|| listen().is_err().into()).context("cannot fork")?;
+        Ok(Listener { pid, leash })
+    }
+
+    fn finish(self) {
+        drop(self.leash);
+        // If the command has stopped it, there is nothing to wait for.
+        let (at_once, or_stop) = (WaitPidFlag::WNOHANG, WaitPidFlag::WUNTRACED);
+        if waitpid(self.pid, Some(at_once | or_stop)) == Ok(WaitStatus::StillAlive) {
+            let _ = kill(self.pid, Signal::SIGCONT);
+            while waitpid(self.pid, Some(or_stop)) == Err(Errno::EINTR) {}
+        }
+    }
+}
+
+/// Kills and reaps everything beneath this process, which must be pid 1 or adopt orphans.
+pub fn end_descendants() {
+    loop {
+        match wait_any(false) {
+            Ok(Some(_)) | Err(Errno::EINTR) => continue,
+            Ok(None) => {}
+            Err(_) => return,
+        }
+        // A killed child's own children become ours, and are found in the next round.
+        let mut signalled = false;
+        for pid in children() {
+            signalled |= kill(pid, Signal::SIGKILL).is_ok();
+        }
+        if !signalled {
+            return;
+        }
+        let _ = wait_any(true);
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let own = getpid().to_string();
+    let is_child = |pid: &i32| {
+        let status = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+        // The program's name comes before, in parentheses, and may hold anything.
+        let after_name = status.rsplit(|byte| *byte == b')').next();
+        after_name.and_then(|rest| rest.split(|byte| *byte == b' ').nth(2)) == Some(own.as_bytes())
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(is_child).map(Pid::from_raw).collect()
+}

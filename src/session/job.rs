@@ -1,0 +1,166 @@
+//! Makes the supervisor and the command one job, as the shell and the terminal see it.
+//!
+//! The command has a process group of its own, so that `kill 0` stays inside. The terminal serves
+//! one group at a time: it goes to whichever side needs it, and each side's signals are repeated
+//! on the other.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
+use nix::sys::stat::{SFlag, fstat};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+
+use super::link::{Ending, Link, Message};
+use crate::sys::process::signals::{Sender, Signals};
+
+/// Whether the command should have the terminal whenever the job is in the foreground.
+///
+/// In a pipeline, or under a program that reads the command's output, the other processes of the
+/// job may need it more. The command then gets it when it first reaches for it.
+pub fn is_interactive() -> bool {
+    let kind = fstat(io::stdout().as_fd()).map(|stat| stat.st_mode & SFlag::S_IFMT.bits());
+    let piped = kind == Ok(SFlag::S_IFIFO.bits()) || kind == Ok(SFlag::S_IFSOCK.bits());
+    io::stdin().is_terminal() && !piped
+}
+
+pub fn is_in_foreground() -> bool {
+    tcgetpgrp(io::stdin()) == Ok(getpgrp())
+}
+
+pub struct Job {
+    /// The command's pid on the host, which also names its process group.
+    command: Pid,
+    terminal: Option<File>,
+    interactive: bool,
+    /// Whether the terminal is with the command, or with a group that the command gave it to.
+    lent: bool,
+}
+
+impl Job {
+    pub fn new(command: Pid, interactive: bool, lent: bool) -> Job {
+        Job {
+            command,
+            terminal: File::open("/dev/tty").ok(),
+            interactive,
+            lent,
+        }
+    }
+
+    /// Passes signals, stops and the terminal back and forth until the command ends.
+    pub fn follow(&mut self, link: &Link) -> Result<Ending> {
+        let signals = Signals::catch()?;
+        loop {
+            while let Some((signal, sender)) = signals.take() {
+                self.on_own_signal(signal, sender);
+            }
+            if !link.wait_with(&signals)? {
+                continue;
+            }
+            match link.receive() {
+                Some(Message::Ended(ending)) => return Ok(ending),
+                Some(Message::Terminal(signal)) => self.on_terminal_signal(signal.try_into()?),
+                Some(Message::Stopped(signal)) => self.on_stop(signal.try_into()?, &signals)?,
+                Some(Message::Failed(failure)) => return Err(failure.into()),
+                _ => bail!("the session's init was killed, so the command was ended too"),
+            }
+        }
+    }
+
+    /// Gives the terminal back to the caller. Call it once the command's processes are gone.
+    pub fn finish(mut self) {
+        let is_ours = |group| group == self.command || killpg(group, None) == Err(Errno::ESRCH);
+        if self.holder().is_some_and(is_ours) {
+            self.give_terminal(getpgrp());
+        }
+    }
+
+    fn on_own_signal(&mut self, signal: Signal, sender: Sender) {
+        use Signal::*;
+        match (signal, sender) {
+            (SIGCHLD, _) | (_, Sender::ThisProcess) => {}
+            (SIGCONT, _) => self.resume(),
+            // Another process of the job, such as a pager, reached for the terminal.
+            (SIGTTIN | SIGTTOU, Sender::Kernel)
+                if self.lent || self.holder() == Some(getpgrp()) =>
+            {
+                self.give_terminal(getpgrp());
+                let _ = killpg(getpgrp(), SIGCONT);
+            }
+            (SIGTERM | SIGUSR1 | SIGUSR2 | SIGALRM, _) => _ = kill(self.command, signal),
+            _ => _ = killpg(self.command, signal),
+        }
+    }
+
+    fn on_terminal_signal(&mut self, signal: Signal) {
+        use Signal::*;
+        match signal {
+            // A script that runs writeward in a loop must hear Ctrl-C too.
+            SIGINT | SIGQUIT | SIGWINCH => _ = killpg(getpgrp(), signal),
+            SIGTTIN | SIGTTOU => _ = self.lend_if_foreground(),
+            _ => {}
+        }
+    }
+
+    fn on_stop(&mut self, signal: Signal, signals: &Signals) -> io::Result<()> {
+        let wants_terminal = matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU);
+        if wants_terminal && self.lend_if_foreground() {
+            return Ok(());
+        }
+        let from_terminal = wants_terminal || (self.lent && signal == Signal::SIGTSTP);
+        if self.lent {
+            self.give_terminal(getpgrp());
+        }
+        signals.stop(signal, from_terminal && self.terminal.is_some())?;
+
+        let mut was_stopped = false;
+        while let Some((signal, sender)) = signals.take() {
+            match signal {
+                Signal::SIGCONT => was_stopped = true,
+                _ => self.on_own_signal(signal, sender),
+            }
+        }
+        if wants_terminal && !was_stopped {
+            // The kernel stops no job whose shell has gone, and nobody will hand it the terminal.
+            let _ = killpg(self.command, Signal::SIGHUP);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.resume();
+        Ok(())
+    }
+
+    fn resume(&mut self) {
+        if self.interactive && self.holder() == Some(getpgrp()) {
+            self.give_terminal(self.command);
+        }
+        let _ = killpg(self.command, Signal::SIGCONT);
+    }
+
+    /// Lets the command go on with the terminal, unless the job is in the background.
+    fn lend_if_foreground(&mut self) -> bool {
+        let foreground = [Some(getpgrp()), Some(self.command)].contains(&self.holder());
+        if foreground {
+            self.give_terminal(self.command);
+            let _ = killpg(self.command, Signal::SIGCONT);
+        }
+        foreground
+    }
+
+    fn holder(&self) -> Option<Pid> {
+        tcgetpgrp(self.terminal.as_ref()?).ok()
+    }
+
+    fn give_terminal(&mut self, group: Pid) {
+        let Some(terminal) = &self.terminal else {
+            return;
+        };
+        // From the background, the call would else raise this signal and never succeed.
+        let blocked = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK);
+        self.lent = tcsetpgrp(terminal, group).is_ok() && group == self.command;
+        let _ = blocked.and_then(|before| before.thread_set_mask());
+    }
+}

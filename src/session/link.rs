@@ -1,0 +1,171 @@
+//! What the supervisor and init tell each other.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::{Pid, getpid};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::process::channel;
+
+/// How the command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(u8),
+    Killed(i32),
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    /// From the supervisor: its step is done, so take the next.
+    Proceed,
+    /// The namespaces exist and need their id maps.
+    Unshared,
+    /// The mirror is mounted. Its device follows.
+    Mounted,
+    /// Init's pid on the host.
+    Init(i32),
+    /// Only the command is missing. So many listening sockets follow.
+    Ready {
+        listeners: usize,
+    },
+    /// From the command's process, with its own idea of its pid. A socket that it made follows.
+    Started(i32),
+    /// The terminal sent this signal to the command's process group.
+    Terminal(i32),
+    Stopped(i32),
+    Ended(Ending),
+    /// No process but init is left.
+    Emptied,
+    Failed(Failure),
+}
+
+/// A step of the set-up failed, and the command has not started.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: String,
+    /// The system withholds user namespaces, so a mode without them may still work.
+    pub no_namespaces: bool,
+}
+
+impl Failure {
+    pub fn no_namespaces(error: anyhow::Error) -> anyhow::Error {
+        let (message, no_namespaces) = (format!("{error:#}"), true);
+        anyhow::Error::new(Failure {
+            message,
+            no_namespaces,
+        })
+    }
+}
+
+/// One end of the socket between the two.
+pub struct Link(UnixStream);
+
+impl Link {
+    pub fn pair() -> io::Result<(Link, Link)> {
+        UnixStream::pair().map(|(one, other)| (Link(one), Link(other)))
+    }
+
+    pub fn send(&self, message: &Message) -> io::Result<()> {
+        let body = serde_json::to_vec(message)?;
+        (&self.0).write_all(&[&(body.len() as u32).to_ne_bytes()[..], &body].concat())
+    }
+
+    /// The next message, or `None` once the other end has gone.
+    pub fn receive(&self) -> Option<Message> {
+        let mut length = [0; 4];
+        (&self.0).read_exact(&mut length).ok()?;
+        let mut body = vec![0; u32::from_ne_bytes(length) as usize];
+        (&self.0).read_exact(&mut body).ok()?;
+        serde_json::from_slice(&body).ok()
+    }
+
+    /// The next message of the set-up. A failure at the other end becomes an error here.
+    pub fn next_step(&self) -> Result<Message> {
+        match self.receive().context("the session ended during set-up")? {
+            Message::Failed(failure) => Err(failure.into()),
+            message => Ok(message),
+        }
+    }
+
+    pub fn expect(&self, wanted: &Message) -> Result<()> {
+        match self.next_step()? {
+            message if message == *wanted => Ok(()),
+            message => bail!("the set-up is out of step: {message:?} came for {wanted:?}"),
+        }
+    }
+
+    /// Tells the supervisor of a failed step, and gives the forked process its exit status.
+    pub fn report(&self, result: Result<()>) -> u8 {
+        let Err(error) = result else { return 0 };
+        let failure = error.downcast().unwrap_or_else(|error| Failure {
+            message: format!("{error:#}"),
+            no_namespaces: false,
+        });
+        let _ = self.send(&Message::Failed(failure));
+        1
+    }
+
+    /// Tells the supervisor that this process is about to become the command.
+    pub fn introduce(&self) -> io::Result<()> {
+        self.send(&Message::Started(getpid().as_raw()))?;
+        self.send_descriptor(&UnixStream::pair()?.0)
+    }
+
+    /// The pid, on the host, of the process that calls `introduce`.
+    pub fn meet_command(&self) -> Result<Pid> {
+        let Message::Started(own_idea) = self.next_step()? else {
+            bail!("the command did not start");
+        };
+        let witness = self.receive_descriptor()?;
+        Ok(Pid::from_raw(maker_of(&witness).unwrap_or(Ok(own_idea))?))
+    }
+
+    /// Has init end whatever still runs. Returns false if init itself went first.
+    pub fn await_emptied(&self) -> bool {
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
+        std::iter::from_fn(|| self.receive()).any(|message| message == Message::Emptied)
+    }
+
+    pub fn send_descriptor(&self, descriptor: &impl AsRawFd) -> io::Result<()> {
+        channel::send_descriptor(&self.0, descriptor)
+    }
+
+    pub fn receive_descriptor(&self) -> io::Result<OwnedFd> {
+        channel::receive_descriptor(&self.0)
+    }
+
+    /// Waits until a message or something on `other` has come. Returns whether a message has.
+    pub fn wait_with(&self, other: &impl AsFd) -> io::Result<bool> {
+        use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+        let mut watched =
+            [self.as_fd(), other.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut watched, PollTimeout::NONE) {
+            Err(nix::errno::Errno::EINTR) => Ok(false),
+            Err(errno) => Err(errno.into()),
+            Ok(_) => Ok(watched[0].any().unwrap_or(true)),
+        }
+    }
+}
+
+/// The kernel names a socket's maker in the asker's pid namespace.
+#[cfg(target_os = "linux")]
+fn maker_of(socket: &OwnedFd) -> Option<nix::Result<i32>> {
+    use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+    Some(getsockopt(socket, PeerCredentials).map(|maker| maker.pid()))
+}
+
+/// There are no pid namespaces to translate between.
+#[cfg(not(target_os = "linux"))]
+fn maker_of(_socket: &OwnedFd) -> Option<nix::Result<i32>> {
+    None
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

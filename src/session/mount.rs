@@ -1,0 +1,170 @@
+//! A mirror of the repo that the host can see, with no confinement round it.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
+use super::guard::{Draft, Report, Request, Shape};
+use super::link::{Link, Message};
+use super::mountpoint::{self, Force};
+use super::run::Start;
+use super::stdio;
+use super::store::{Kind, Record, Store};
+use crate::policy::{Net, Policy};
+use crate::sys::process::{close_all_but, fork};
+use crate::text::{printable, shell_word};
+
+const ENDING_SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Serves the mirror at `place` until it is unmounted. `announce` is called once it is live.
+pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<Report> {
+    let mut draft = Draft::new(request)?;
+    draft.record.notes = uncovered(&draft.policy)?;
+    let place = prepare(place)?;
+    draft.record.mountpoint = Some(place.clone());
+    let signals = SigSet::from_iter(ENDING_SIGNALS);
+    signals.thread_block()?;
+
+    let guard = draft.guard(Shape::of_repo(&draft.policy))?;
+    let served = mountpoint::mount(Arc::clone(&guard.mirror), &place)?;
+    let mirrored = vec![draft.record.repo.clone()];
+    guard.control.set_lanes(vec![PathBuf::from("/")], mirrored);
+    if let Err(error) = draft.publish(&guard) {
+        let _ = mountpoint::unmount(&place, Force::Yes);
+        return Err(error);
+    }
+    announce(&Start {
+        record: &draft.record,
+        policy: &draft.policy,
+        dropped_variables: &[],
+    });
+
+    let (unmounted, ended) = std::sync::mpsc::channel();
+    let signalled = unmounted.clone();
+    std::thread::Builder::new().spawn(move || unmounted.send(served.wait()))?;
+    std::thread::Builder::new().spawn(move || {
+        let _ = signals.wait();
+        // Whoever is still inside would keep the mount alive, so its end is not waited for.
+        signalled.send(mountpoint::unmount(&place, Force::Yes))
+    })?;
+    ended.recv()??;
+    Ok(draft.finish(&guard))
+}
+
+/// As `serve`, in a process of its own. Returns once the mirror is live.
+pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<()> {
+    let (link, theirs) = Link::pair()?;
+    let daemon = move || {
+        let live = |start: &Start| {
+            announce(start);
+            // Neither the caller's directory nor its pipes may be kept busy.
+            let _ = std::env::set_current_dir("/");
+            let _ = stdio::release(&[0, 1, 2]);
+            let _ = theirs.send(&Message::Proceed);
+        };
+        let result = (|| {
+            close_all_but(&[theirs.as_fd().as_raw_fd()])?;
+            nix::unistd::setsid()?;
+            serve(request, place, live).map(drop)
+        })();
+        theirs.report(result)
+    };
+    fork(daemon).context("cannot fork")?;
+    link.expect(&Message::Proceed)
+}
+
+/// Ends the mount at `place`. Returns its session, if it had a live one in this state directory.
+pub fn unmount(place: &Path, force: Force) -> Result<Option<Record>> {
+    let place = mountpoint::resolve(place)?;
+    let shown = printable(&place);
+    ensure!(
+        mountpoint::is_mirror(&place),
+        "writeward has nothing mounted at {shown}; `writeward status` lists its mounts"
+    );
+    let is_here = |record: &Record| record.mountpoint.as_ref() == Some(&place) && record.is_live();
+    let Some(record) = Store::open()?.all()?.into_iter().rfind(is_here) else {
+        let stale = mountpoint::is_stale(&place);
+        mountpoint::unmount(&place, if stale { Force::Yes } else { force })?;
+        return Ok(None);
+    };
+    ensure!(
+        record.kind == Kind::Mount,
+        "{shown} belongs to session {}, and goes when its command ends",
+        record.id
+    );
+    match force {
+        Force::Yes => kill(Pid::from_raw(record.pid.cast_signed()), Signal::SIGTERM)?,
+        Force::No => mountpoint::unmount(&place, force).map_err(|error| {
+            let place = shell_word(&place);
+            anyhow::anyhow!(
+                "{error:#}\n  end the programs that use it, or `writeward unmount --force {place}`"
+            )
+        })?,
+    }
+    // The log is complete only once the supervisor has gone.
+    let deadline = Instant::now() + PATIENCE;
+    while record.is_live() {
+        if Instant::now() > deadline {
+            bail!("the mirror's server, pid {}, has not ended", record.pid);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(Some(record))
+}
+
+/// Unmounts what killed sessions have left behind, and returns where.
+pub fn clear_stale(records: &[Record]) -> Vec<PathBuf> {
+    let (live, ended): (Vec<_>, Vec<_>) = (records.iter())
+        .filter(|record| record.mountpoint.is_some())
+        .partition(|record| record.is_live());
+    let mut places: Vec<PathBuf> = ended.iter().flat_map(|it| it.mountpoint.clone()).collect();
+    places.sort();
+    places.dedup();
+    places.retain(|place| live.iter().all(|it| it.mountpoint.as_ref() != Some(place)));
+    places.retain(|place| mountpoint::clear_if_stale(place).unwrap_or(false));
+    places
+}
+
+fn prepare(place: &Path) -> Result<PathBuf> {
+    if let Ok(place) = mountpoint::resolve(place) {
+        mountpoint::clear_if_stale(&place)?;
+        ensure!(
+            !mountpoint::is_mirror(&place),
+            "a mirror is mounted at {} already; `writeward unmount {}` ends it",
+            printable(&place),
+            shell_word(&place)
+        );
+    }
+    let cannot_use = || format!("cannot use the mount point {}", printable(place));
+    fs::create_dir_all(place).with_context(cannot_use)?;
+    // So it covers neither the repo nor the state directory, which the supervisor needs.
+    let is_empty = fs::read_dir(place)
+        .with_context(cannot_use)?
+        .next()
+        .is_none();
+    ensure!(
+        is_empty,
+        "{}: it is not empty; pick one that is",
+        cannot_use()
+    );
+    place.canonicalize().with_context(cannot_use)
+}
+
+fn uncovered(policy: &Policy) -> Result<Vec<String>> {
+    ensure!(
+        matches!(policy.net(), Net::Open),
+        "the policy closes the network, which a mount cannot do; use `writeward run`"
+    );
+    Ok(vec![format!(
+        "paths outside the mount are not covered, and {} itself is one of them; \
+         `writeward run` covers the whole machine",
+        printable(policy.repo())
+    )])
+}

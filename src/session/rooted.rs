@@ -1,0 +1,229 @@
+//! A session whose root is the mirror: the three processes that set up the namespaces.
+//!
+//! The supervisor forks a founder, which makes the namespaces, mounts the mirror while it still has
+//! the host's pids, leaves init to the supervisor as a child, and exits.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpid};
+
+use super::command::Command;
+use super::guard::{Draft, Guard, Shape, raise_descriptor_limit};
+use super::init::{self, Child};
+use super::link::{Failure, Link, Message};
+use super::run::{Enclosure, SessionFiles};
+use super::stdio::Stdio;
+use crate::confine::Mode;
+use crate::confine::namespaces::{self, LaneKind, Layout, Root, SESSION_FILES};
+use crate::confine::remedy::Need;
+use crate::sys::process::{fork, fork_sibling_as_pid_one};
+use crate::{fuse, net};
+
+struct Rooted {
+    link: Link,
+    init: Child,
+    layout: Layout,
+    device: Option<OwnedFd>,
+    served: Option<fuse::Served>,
+    real_owners: bool,
+}
+
+/// What the founder and init need.
+struct Setup<'a> {
+    link: Link,
+    root: Root<'a>,
+    network: Option<net::Plan>,
+    stdio: &'a Stdio,
+    command: Command,
+}
+
+/// Returns once the mirror is mounted, with no thread started: another mode may still be tried.
+pub fn begin(
+    draft: &mut Draft,
+    command: &Command,
+    files: &SessionFiles,
+) -> Result<(Box<dyn Enclosure>, Stdio)> {
+    let program = command.locate().and_then(|path| path.canonicalize().ok());
+    let visible = visible_paths(command, program.clone());
+    let layout = Layout::plan(&draft.policy, program.as_deref(), &visible)?;
+    let network = net::Plan::new(&draft.policy);
+    let gaps = namespaces::gaps(network.is_some());
+    let stdio = Stdio::plan(true)?;
+    let private_dir = draft.record.private_dir();
+    let mountpoint = private_dir.join("root");
+    fs::create_dir(&mountpoint).context("cannot make the mirror's mount point")?;
+
+    let (link, theirs) = Link::pair()?;
+    let setup = Setup {
+        link: theirs,
+        root: Root {
+            layout: &layout,
+            mountpoint: &mountpoint,
+            private_dir: &private_dir,
+            session_files: &[&files.brief, &files.channel],
+            terminals: &Stdio::terminals(),
+            supervisor: getpid(),
+        },
+        network,
+        stdio: &stdio,
+        command: seen_inside(command, files, &layout),
+    };
+    let founder = Child(fork(|| setup.link.report(setup.found())).context("cannot fork")?);
+    drop(setup);
+
+    link.expect(&Message::Unshared)?;
+    let real_owners = namespaces::map_ids(founder.0).map_err(Failure::no_namespaces)?;
+    link.send(&Message::Proceed)?;
+    link.expect(&Message::Mounted)?;
+    let device = Some(link.receive_descriptor()?);
+    let init = match link.next_step()? {
+        Message::Init(pid) => Child(Pid::from_raw(pid)),
+        message => bail!("init did not start: {message:?}"),
+    };
+    draft.record.confinement = Mode::Namespaces.name().to_owned();
+    draft.record.notes = [gaps, layout.notes.clone()].concat();
+    let rooted = Rooted {
+        link,
+        init,
+        layout,
+        device,
+        served: None,
+        real_owners,
+    };
+    Ok((Box::new(rooted), stdio))
+}
+
+/// What the command would miss if a private lane covered it.
+fn visible_paths(command: &Command, program: Option<PathBuf>) -> Vec<PathBuf> {
+    // The summary can name a socket that was wanted only if the mirror sees the attempt.
+    let socket_dirs = ["SSH_AUTH_SOCK", "DOCKER_HOST"].map(|name| {
+        let value = std::env::var(name).ok()?;
+        let socket = Path::new(value.trim_start_matches("unix://"));
+        Some(socket.parent().filter(|dir| dir.is_absolute())?.to_owned())
+    });
+    let own = [
+        Some(command.dir.clone()),
+        program,
+        std::env::current_exe().ok(),
+    ];
+    (own.into_iter().chain(socket_dirs).flatten())
+        .chain(command.search_path())
+        .filter(|path| Layout::may_cover(path))
+        .filter_map(|path| path.canonicalize().ok())
+        .collect()
+}
+
+fn seen_inside(command: &Command, files: &SessionFiles, layout: &Layout) -> Command {
+    let mut command = command.clone();
+    let inside = |file: &Path| Path::new(SESSION_FILES).join(file.file_name().unwrap_or_default());
+    let (brief, channel) = (inside(&files.brief), inside(&files.channel));
+    SessionFiles { brief, channel }.tell(&mut command);
+    if let Some(dir) = layout.temp_dir() {
+        command.set_temp_dir(dir);
+    }
+    command
+}
+
+impl Setup<'_> {
+    fn found(&self) -> Result<()> {
+        self.stdio.install(&[self.link.as_fd().as_raw_fd()])?;
+        init::leave_group()?;
+        namespaces::unshare(self.network.is_some()).map_err(Failure::no_namespaces)?;
+        self.link.send(&Message::Unshared)?;
+        self.link.expect(&Message::Proceed)?;
+        namespaces::detach_mounts().map_err(Failure::no_namespaces)?;
+
+        let device = namespaces::open_fuse_device()?;
+        namespaces::mount_mirror(&device, self.root.mountpoint).map_err(Failure::no_namespaces)?;
+        self.link.send(&Message::Mounted)?;
+        self.link.send_descriptor(&device)?;
+        // With the supervisor's as the only copy, its death ends the mount and all who wait on it.
+        drop(device);
+
+        let init = fork_sibling_as_pid_one(|| self.link.report(self.init())).map_err(|error| {
+            Failure::no_namespaces(Need::UserNamespaces.unmet("create a pid namespace", error))
+        })?;
+        Ok(self.link.send(&Message::Init(init.as_raw()))?)
+    }
+
+    fn init(&self) -> Result<()> {
+        // If the supervisor has died already, the link says so.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        raise_descriptor_limit();
+        let input = (self.stdio.reopen_input(namespaces::open_read_only))
+            .context("cannot reopen standard input; pass it through a pipe")?;
+        let listeners = self.network.as_ref().map(net::Plan::listen_in_namespace);
+        self.link.expect(&Message::Proceed)?;
+
+        let _terminals = self.root.enter()?;
+        self.stdio.reopen_devices()?;
+        namespaces::restrict(self.network.is_some())?;
+        // This keeps the command from init's memory, with its whole environment, and descriptors.
+        prctl::set_dumpable(false)?;
+
+        let mut command = self.command.clone();
+        let mut sockets = Vec::new();
+        if let Some(listeners) = listeners.transpose()? {
+            for (name, value) in listeners.variables() {
+                command.set(name, value);
+            }
+            sockets = listeners.into_fds();
+        }
+        let listeners = sockets.len();
+        self.link.send(&Message::Ready { listeners })?;
+        for socket in sockets {
+            self.link.send_descriptor(&socket)?;
+        }
+        self.link.expect(&Message::Proceed)?;
+
+        // For pid 1 of a namespace, -1 means every other process in it.
+        let kill_all = |_| _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        init::run(&self.link, &command, || Ok(()), kill_all)?;
+        drop(input);
+        Ok(self.link.send(&Message::Emptied)?)
+    }
+}
+
+impl Enclosure for Rooted {
+    fn link(&self) -> &Link {
+        &self.link
+    }
+
+    fn shape(&self) -> Shape {
+        Shape {
+            root: PathBuf::from("/"),
+            pinned: self.layout.mount_points(),
+            real_owners: self.real_owners,
+        }
+    }
+
+    fn serve(&mut self, guard: &Guard) -> Result<()> {
+        let device = self.device.take().context("the mirror is served already")?;
+        self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device)?);
+        self.link.send(&Message::Proceed)?;
+        let back = self.layout.paths(LaneKind::MountedBack);
+        let back: Vec<PathBuf> = back.map(Path::to_owned).collect();
+        guard.control.set_lanes(self.layout.native_paths(), back);
+
+        let Message::Ready { listeners } = self.link.next_step()? else {
+            bail!("init did not get ready");
+        };
+        if listeners > 0 {
+            let sockets = (0..listeners).map(|_| self.link.receive_descriptor());
+            let listeners = net::Listeners::from_fds(sockets.collect::<Result<_, _>>()?)?;
+            let init = self.init.0.as_raw().unsigned_abs();
+            net::serve(listeners, Arc::clone(&guard.gate), Some(init))?;
+        }
+        Ok(())
+    }
+
+    fn empty(&mut self) {
+        self.link.await_emptied();
+    }
+}

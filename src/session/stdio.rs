@@ -1,0 +1,254 @@
+//! Descriptors 0 to 2, which would otherwise lead the command to the real disk.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, ttyname};
+
+const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
+
+/// Devices that a session has too, and that do nothing but yield or swallow bytes.
+const PLAIN_DEVICES: [&str; 5] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+];
+
+/// How the command gets one descriptor.
+enum Route {
+    /// As it is: a terminal, a socket or a pipe.
+    Inherit,
+    /// A file that is open for reading only, and still has this name.
+    InputFile(Option<PathBuf>),
+    Device(&'static Path),
+    /// The command's end of a pipe that the supervisor copies through.
+    Relayed(OwnedFd),
+}
+
+struct Relay {
+    number: usize,
+    from: File,
+    to: File,
+}
+
+/// The plan for all three descriptors. Made in the supervisor before it forks.
+pub struct Stdio {
+    routes: Vec<Route>,
+    relays: Vec<Relay>,
+}
+
+/// The threads that copy the command's output.
+pub struct Relays(Vec<(usize, JoinHandle<io::Result<()>>)>);
+
+/// Hands the position in a reopened input file back to the caller's descriptor when dropped.
+pub struct InputPosition {
+    original: File,
+    reopened: File,
+}
+
+impl Stdio {
+    /// With `reopening`, an input file that cannot be found again by name is relayed.
+    pub fn plan(reopening: bool) -> Result<Stdio> {
+        let (routes, relays) = (Vec::new(), Vec::new());
+        let mut stdio = Stdio { routes, relays };
+        for (number, name) in NAMES.iter().enumerate() {
+            let route = (stdio.route(number, reopening))
+                .with_context(|| format!("cannot pass {name} to the command"))?;
+            stdio.routes.push(route);
+        }
+        Ok(stdio)
+    }
+
+    fn route(&mut self, number: usize, reopening: bool) -> Result<Route> {
+        let file = duplicate(number)?;
+        let metadata = file.metadata()?;
+        let kind = metadata.file_type();
+        if kind.is_dir() {
+            bail!(
+                "it is a directory, which would lead round the mirror; redirect a file or a pipe"
+            );
+        }
+        if file.is_terminal() || kind.is_socket() || (kind.is_fifo() && name_of(&file).is_none()) {
+            return Ok(Route::Inherit);
+        }
+        let is_this =
+            |device: &&Path| fs::metadata(device).is_ok_and(|it| it.rdev() == metadata.rdev());
+        if kind.is_char_device()
+            && let Some(device) = PLAIN_DEVICES.map(Path::new).into_iter().find(is_this)
+        {
+            return Ok(Route::Device(device));
+        }
+        if number == 0 && kind.is_file() && access_mode(&file)? == OFlag::O_RDONLY {
+            let is_same = |name: &PathBuf| File::open(name).is_ok_and(|it| same_file(&it, &file));
+            let name = name_of(&file).filter(is_same);
+            if name.is_some() || !reopening {
+                return Ok(Route::InputFile(name));
+            }
+        }
+        // One pipe for `>file 2>&1` keeps the two streams in order.
+        if let Some(Route::Relayed(output)) = self.routes.get(1)
+            && same_file(&duplicate(1)?, &file)
+        {
+            return Ok(Route::Relayed(output.try_clone()?));
+        }
+        let (reader, writer) = io::pipe()?;
+        let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));
+        let (from, to, commands_end) = match number {
+            0 => (file, writer.into(), reader),
+            _ => (reader.into(), file, writer),
+        };
+        self.relays.push(Relay { number, from, to });
+        Ok(Route::Relayed(commands_end))
+    }
+
+    /// The names of the terminals among the three.
+    pub fn terminals() -> Vec<PathBuf> {
+        let mut names: Vec<PathBuf> = (0..3)
+            .filter_map(|number| ttyname(duplicate(number).ok()?).ok())
+            .filter(|name| name.starts_with("/dev") && name != Path::new("/dev/tty"))
+            .collect();
+        // Lower numbers come first, because that is how pseudo-terminals are handed out.
+        names.sort_by_key(|name| (name.as_os_str().len(), name.clone()));
+        names.dedup();
+        names
+    }
+
+    /// In the forked process: puts the pipes in place and closes every other descriptor but `keep`.
+    pub fn install(&self, keep: &[RawFd]) -> Result<()> {
+        for (number, route) in self.routes.iter().enumerate() {
+            if let Route::Relayed(pipe) = route {
+                replace(number, pipe)?;
+            }
+        }
+        crate::sys::process::close_all_but(keep).context("cannot close inherited descriptors")
+    }
+
+    /// Replaces an input file by what `open` makes of its name, at the same position.
+    pub fn reopen_input(
+        &self,
+        open: impl FnOnce(&Path) -> io::Result<OwnedFd>,
+    ) -> io::Result<Option<InputPosition>> {
+        let Route::InputFile(Some(name)) = &self.routes[0] else {
+            return Ok(None);
+        };
+        let (mut original, mut reopened) = (duplicate(0)?, File::from(open(name)?));
+        if !same_file(&original, &reopened) {
+            return Err(io::Error::other("the file has been replaced"));
+        }
+        reopened.seek(SeekFrom::Start(original.stream_position()?))?;
+        replace(0, &reopened)?;
+        Ok(Some(InputPosition { original, reopened }))
+    }
+
+    /// Replaces the host's device nodes, whose modes root could change, by the session's.
+    pub fn reopen_devices(&self) -> io::Result<()> {
+        for (number, route) in self.routes.iter().enumerate() {
+            if let Route::Device(device) = route {
+                let mode = access_mode(&duplicate(number)?)?;
+                let flags = mode | OFlag::O_CLOEXEC;
+                replace(
+                    number,
+                    &nix::fcntl::open(*device, flags, nix::sys::stat::Mode::empty())?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// In the supervisor: starts the copying, and lets go of input and output, so that the other
+    /// end of a pipe notices when the command closes its own.
+    pub fn start_relays(self) -> io::Result<Relays> {
+        let mut outputs = Vec::new();
+        for Relay { number, from, to } in self.relays {
+            let builder = std::thread::Builder::new().name("relay".to_owned());
+            let thread = builder.spawn(move || copy(from, to))?;
+            // The input's thread may wait for ever, and has nothing to finish.
+            if number != 0 {
+                outputs.push((number, thread));
+            }
+        }
+        release(&[0, 1])?;
+        Ok(Relays(outputs))
+    }
+}
+
+impl Relays {
+    /// Waits for the rest of the output. Call it once the command's processes are gone.
+    pub fn finish(self) -> Result<()> {
+        for (number, thread) in self.0 {
+            match thread.join() {
+                Ok(Err(error)) if error.kind() != ErrorKind::BrokenPipe => {
+                    bail!("cannot write the command's {}: {error}", NAMES[number])
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for InputPosition {
+    fn drop(&mut self) {
+        if let Ok(position) = self.reopened.stream_position() {
+            let _ = self.original.seek(SeekFrom::Start(position));
+        }
+    }
+}
+
+/// Points the given descriptors at `/dev/null`.
+pub fn release(numbers: &[usize]) -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    (numbers.iter()).try_for_each(|number| replace(*number, &null))
+}
+
+/// `io::copy` would splice, which holds the pipe's lock while it waits and loses the shared file
+/// offset's atomicity against other writers.
+fn copy(mut from: File, mut to: File) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            count => to.write_all(&buffer[..count])?,
+        }
+    }
+}
+
+fn duplicate(number: usize) -> io::Result<File> {
+    let copy = match number {
+        0 => io::stdin().as_fd().try_clone_to_owned(),
+        1 => io::stdout().as_fd().try_clone_to_owned(),
+        _ => io::stderr().as_fd().try_clone_to_owned(),
+    };
+    copy.map(File::from)
+}
+
+fn replace(number: usize, by: &impl AsFd) -> io::Result<()> {
+    Ok(match number {
+        0 => dup2_stdin(by),
+        1 => dup2_stdout(by),
+        _ => dup2_stderr(by),
+    }?)
+}
+
+/// The path that `file` was opened by, where the system tells.
+fn name_of(file: &File) -> Option<PathBuf> {
+    let name = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    name.ok().filter(|name| name.is_absolute())
+}
+
+fn access_mode(file: &File) -> io::Result<OFlag> {
+    Ok(OFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GETFL)?) & OFlag::O_ACCMODE)
+}
+
+fn same_file(one: &File, other: &File) -> bool {
+    let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
+    identity(one).is_some() && identity(one) == identity(other)
+}

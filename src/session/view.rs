@@ -1,0 +1,77 @@
+//! The place where a session without a root of its own sees the repo's mirror.
+
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::mountpoint::{self, Force};
+use super::store::{Store, remove_tree};
+use crate::text::printable;
+
+/// A mount point and a temporary directory. Both are cleared when this is dropped.
+pub struct View {
+    pub mountpoint: PathBuf,
+    pub temp: PathBuf,
+    lock: File,
+}
+
+impl View {
+    /// Takes the repo's first free place. Agents key their history by the working directory, so
+    /// that place is the same every time.
+    pub fn claim(store: &Store, repo: &Path) -> Result<View> {
+        let digest = sha1_smol::Sha1::from(repo.as_os_str().as_encoded_bytes()).digest();
+        let (views, key) = (store.root().join("views"), &digest.to_string()[..8]);
+        let cannot_use = || format!("cannot make a mount point in {}", printable(&views));
+        let mut slot = 1;
+        let (dir, lock) = loop {
+            let dir = views.join(format!("{key}-{slot}"));
+            fs::create_dir_all(&dir).with_context(cannot_use)?;
+            let lock = File::open(&dir).with_context(cannot_use)?;
+            match lock.try_lock() {
+                Err(fs::TryLockError::WouldBlock) => slot += 1,
+                locked => break (dir, locked.map(|()| lock).with_context(cannot_use)?),
+            }
+        };
+        let mountpoint = dir.join(repo.file_name().unwrap_or("repo".as_ref()));
+        unmount(&mountpoint)?;
+        fs::create_dir_all(&mountpoint).with_context(cannot_use)?;
+        // Not in the session's directory, whose path leaves little room for a socket's name.
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("writeward-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let temp = (builder.tempdir_in("/tmp").or_else(|_| builder.tempdir()))
+            .and_then(|temp| temp.keep().canonicalize())
+            .context("cannot make a temporary directory in /tmp or TMPDIR")?;
+        Ok(View {
+            mountpoint,
+            temp,
+            lock,
+        })
+    }
+
+    /// Init keeps this open, so that the place stays taken until it has been cleared.
+    pub fn lock(&self) -> RawFd {
+        self.lock.as_raw_fd()
+    }
+
+    pub fn clear(&self) {
+        let _ = unmount(&self.mountpoint);
+        let _ = remove_tree(&self.temp);
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn unmount(place: &Path) -> Result<()> {
+    match mountpoint::is_mirror(place) {
+        true => mountpoint::unmount(place, Force::Yes),
+        false => Ok(()),
+    }
+}

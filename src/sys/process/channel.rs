@@ -1,0 +1,46 @@
+//! Bytes and descriptors over a Unix stream socket.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+
+/// Sends one byte that carries `descriptor`.
+pub fn send_descriptor(socket: &UnixStream, descriptor: &impl AsRawFd) -> io::Result<()> {
+    let rights = [descriptor.as_raw_fd()];
+    sendmsg::<()>(
+        socket.as_raw_fd(),
+        &[IoSlice::new(&[0])],
+        &[ControlMessage::ScmRights(&rights)],
+        MsgFlags::empty(),
+        None,
+    )?;
+    Ok(())
+}
+
+/// Receives what `send_descriptor` sent, closed on exec.
+pub fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = nix::cmsg_space!(RawFd);
+    let mut byte = [0];
+    loop {
+        let mut buffers = [IoSliceMut::new(&mut byte)];
+        let flags = MsgFlags::empty();
+        let message = match recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)
+        {
+            Err(Errno::EINTR) => continue,
+            received => received?,
+        };
+        if let Some(ControlMessageOwned::ScmRights(rights)) = message.cmsgs()?.next()
+            && let [raw] = rights[..]
+        {
+            // SAFETY: the kernel has just installed this descriptor, and nothing else knows it.
+            let descriptor = unsafe { OwnedFd::from_raw_fd(raw) };
+            fcntl(&descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+            return Ok(descriptor);
+        }
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+}

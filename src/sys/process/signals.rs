@@ -1,0 +1,163 @@
+//! Turns signals into something that `poll` can wait for.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{
+    SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction,
+};
+
+/// The signals that the supervisor and init act on instead of dying or stopping.
+const CAUGHT: [Signal; 13] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGCHLD,
+    Signal::SIGCONT,
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
+    Signal::SIGWINCH,
+];
+
+/// Where the handler writes.
+static SINK: AtomicI32 = AtomicI32::new(-1);
+
+/// The signal mask that this process was started with, which the command gets too.
+#[derive(Clone, Copy)]
+pub struct StartMask(SigSet);
+
+impl StartMask {
+    /// Holds the caught signals back, here and in every thread and child started from now on.
+    pub fn block() -> io::Result<StartMask> {
+        let caught = SigSet::from_iter(CAUGHT);
+        let before = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // An inherited "ignore" would make the kernel discard our children's exit statuses.
+        set_action(Signal::SIGCHLD, SigHandler::SigDfl)?;
+        Ok(StartMask(before))
+    }
+
+    pub fn restore(self) -> io::Result<()> {
+        Ok(self.0.thread_set_mask()?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    Kernel,
+    ThisProcess,
+    Other,
+}
+
+/// The caught signals, as they arrive.
+pub struct Signals(UnixStream);
+
+impl Signals {
+    /// Starts to catch signals on this thread, so start the others first.
+    pub fn catch() -> io::Result<Signals> {
+        let (source, sink) = UnixStream::pair()?;
+        source.set_nonblocking(true)?;
+        sink.set_nonblocking(true)?;
+        SINK.store(sink.into_raw_fd(), Ordering::Relaxed);
+        for signal in CAUGHT {
+            set_action(signal, SigHandler::SigAction(note))?;
+        }
+        SigSet::from_iter(CAUGHT).thread_unblock()?;
+        Ok(Signals(source))
+    }
+
+    /// The next signal that has already arrived.
+    pub fn take(&self) -> Option<(Signal, Sender)> {
+        let mut note = [0; 2];
+        (&self.0).read_exact(&mut note).ok()?;
+        let sender = [Sender::Kernel, Sender::ThisProcess, Sender::Other];
+        let signal = Signal::try_from(i32::from(note[0])).ok()?;
+        Some((signal, *sender.get(usize::from(note[1]))?))
+    }
+
+    /// Stops this process as `signal` does by default, and returns once it runs again.
+    /// With `whole_group`, its process group stops with it.
+    pub fn stop(&self, signal: Signal, whole_group: bool) -> io::Result<()> {
+        let catchable = signal != Signal::SIGSTOP;
+        if catchable {
+            set_action(signal, SigHandler::SigDfl)?;
+        }
+        if whole_group {
+            nix::sys::signal::killpg(nix::unistd::getpgrp(), signal)?;
+        } else {
+            raise(signal)?;
+        }
+        if catchable {
+            set_action(signal, SigHandler::SigAction(note))?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Makes a write past `ulimit -f` fail instead of ending this process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    set_action(Signal::SIGXFSZ, SigHandler::SigIgn)
+}
+
+/// Ends this process by signal `number`, without a core file. Returns only if it cannot.
+pub fn die_by(number: i32) {
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    // A core handler that takes a pipe ignores the limit.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_dumpable(false);
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(number, libc::SIG_DFL) };
+    let _ = SigSet::all().thread_unblock();
+    // SAFETY: takes no pointer.
+    unsafe { libc::raise(number) };
+}
+
+fn set_action(signal: Signal, handler: SigHandler) -> io::Result<()> {
+    // The full mask keeps the notes in the order of delivery.
+    let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::all());
+    // SAFETY: the only handler of ours is `note`, which is async-signal-safe.
+    unsafe { sigaction(signal, &action) }?;
+    Ok(())
+}
+
+extern "C" fn note(signal: libc::c_int, info: *mut libc::siginfo_t, _context: *mut libc::c_void) {
+    let errno = Errno::last_raw();
+    // SAFETY: the kernel passes a valid `siginfo_t` to an `SA_SIGINFO` handler.
+    let (code, pid) = unsafe { ((*info).si_code, (*info).si_pid()) };
+    let sender = if is_from_kernel(code, pid) {
+        Sender::Kernel
+    } else if pid == nix::unistd::getpid().as_raw() {
+        Sender::ThisProcess
+    } else {
+        Sender::Other
+    };
+    let note = [signal as u8, sender as u8];
+    // SAFETY: the buffer is valid, and the sink stays open for the life of the process.
+    unsafe { libc::write(SINK.load(Ordering::Relaxed), note.as_ptr().cast(), 2) };
+    Errno::set_raw(errno);
+}
+
+/// On Linux a sender outside the pid namespace has pid 0 too, so the code decides.
+#[cfg(target_os = "linux")]
+fn is_from_kernel(code: libc::c_int, _pid: libc::pid_t) -> bool {
+    code == libc::SI_KERNEL
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_from_kernel(_code: libc::c_int, pid: libc::pid_t) -> bool {
+    pid == 0
+}
