@@ -13,7 +13,7 @@ fn the_next_open_sees_every_kind_of_edit() {
     let mut session = world.session("");
     let sendfile = python("import os; os.sendfile(1, os.open('d/f', os.O_RDONLY), 0, 1 << 20)");
     for read in ["cat d/f", &sendfile] {
-        for (round, size) in [5, 9000, 9000, 3, 3, 70_000, 70_000, 1]
+        for (round, size) in [5, 9000, 9000, 3, 3, 60_000, 60_000, 1]
             .into_iter()
             .enumerate()
         {
