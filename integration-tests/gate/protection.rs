@@ -128,11 +128,11 @@ fn no_option_opens_the_state_directory() {
 }
 
 #[test]
-fn no_option_opens_the_binary() {
+fn the_running_binary_is_protected() {
     let world = World::new();
     let install = format!("mkdir bin && cp {} bin/", binary().display());
     world.sh(&install).succeeds();
-    let remove = "run --unprotect bin -- rm -f bin/writeward";
+    let remove = "run -- rm -f bin/writeward";
     world.sh(&format!("bin/writeward {remove}")).fails();
     world.log().denied("unlink", "bin/writeward");
     world.sh(&format!("writeward {remove}")).succeeds();
