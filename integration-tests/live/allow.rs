@@ -1,5 +1,7 @@
 //! `allow` and `revoke`.
 
+use nix::sys::signal::Signal;
+
 use crate::fixture::*;
 
 const USER_POLICY: &str = "~/.config/writeward/policy.toml";
@@ -56,15 +58,15 @@ fn a_grant_cannot_beat_a_restriction() {
     let mut session = world.session("--deny '~/work/denied' --hide '~/work/hidden'");
     world
         .sh("writeward allow '~/work/denied'")
-        .fails()
+        .exits(125)
         .stderr_has("--deny");
     world
         .sh("writeward allow '~/work/hidden'")
-        .fails()
+        .exits(125)
         .stderr_has("--hide");
     world
         .sh("writeward allow .git/hooks")
-        .fails()
+        .exits(125)
         .stderr_has("protection");
     world.sh("writeward allow '~/work'").succeeds();
     session.sh("echo x > ~/work/other").succeeds();
@@ -183,5 +185,55 @@ fn a_state_directory_may_lie_deeper_than_a_socket_address_is_long() {
     let mut session = world.session("");
     world.sh("writeward allow '~/notes'").succeeds();
     session.sh("echo x > ~/notes").succeeds();
+    session.finish();
+}
+
+#[test]
+fn a_suspended_session_is_an_error_and_not_a_hang() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.process.signal(Signal::SIGSTOP);
+    let state = format!("grep State /proc/{}/status", session.process.pid());
+    eventually("it has stopped", || {
+        world.sh(&state).stdout.contains("stopped")
+    });
+    world
+        .sh("writeward allow '~/notes'")
+        .exits(125)
+        .stderr_has("suspended");
+    session.process.signal(Signal::SIGCONT);
+    session.sh("echo x > ~/notes").fails();
+    session.finish();
+}
+
+#[test]
+fn connections_and_messages_past_their_limits_are_turned_away() {
+    let world = World::new();
+    let session = world.session("");
+    let script = r#"
+import socket
+def connect():
+    control = socket.socket(socket.AF_UNIX)
+    control.connect("control.sock")
+    return control
+held = [connect() for _ in range(32)]
+print(connect().recv(999))
+held[0].sendall(b"x" * 65536)
+print(held[0].recv(999))
+"#;
+    let outcome = world
+        .command("python3")
+        .stdin(script)
+        .dir(world.only_session_dir())
+        .run();
+    outcome
+        .stdout_has("32 control connections")
+        .stdout_has("64 KiB");
+    eventually("it serves again", || {
+        world
+            .sh("writeward allow '~/notes'")
+            .stdout
+            .contains("allowed")
+    });
     session.finish();
 }

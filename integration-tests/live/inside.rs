@@ -122,3 +122,31 @@ fn the_marks_of_a_sandbox_on_the_supervisor_do_not_open_the_socket() {
     session.sh("echo x > ~/notes").succeeds();
     session.finish();
 }
+
+#[test]
+fn under_landlock_the_channel_works_and_open_sockets_do_not_open_the_control_socket() {
+    let world = World::new();
+    let _granted = std::os::unix::net::UnixListener::bind(world.path("~/granted.sock")).unwrap();
+    let run = "exec writeward run --confine landlock --socket ~/granted.sock --write src -- sh";
+    let mut session = Session::from_command(world.command(run));
+    let client = client(&world, &world.only_session_dir().join("control.sock"));
+    session
+        .sh("writeward why README.md")
+        .stdout_has("outside the write set");
+    session
+        .sh(&client)
+        .stdout_lacks("Ok")
+        .stdout_lacks("mirror");
+    session
+        .sh(&format!("(setsid {client} &) | cat"))
+        .stdout_lacks("Ok")
+        .stdout_lacks("mirror");
+
+    world
+        .sh(&client)
+        .stdout_has("not behind this session's mirror");
+    session.sh("echo x > README.md").fails();
+    world.sh("writeward allow README.md").succeeds();
+    session.sh("echo x > README.md").succeeds();
+    session.finish();
+}

@@ -45,7 +45,7 @@ fn a_key_allows_the_selected_path_and_no_other() {
     let screen = Screen::open(&world);
     screen.shows("Refused (3)");
     screen.press("a");
-    screen.shows("no grant lifts");
+    screen.shows("would stay refused");
     screen.press("Down Down a");
     screen.shows("allowed ~/w");
     session.sh("touch ~/'w*ld'").succeeds();

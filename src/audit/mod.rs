@@ -16,7 +16,6 @@ mod tests;
 pub use caller::{Caller, Callers, Parent};
 pub use describe::{Places, sentence};
 pub use log::Log;
-#[cfg(target_os = "linux")]
 pub use procfs::ProcessStatus;
 pub use reader::Reader;
 pub use record::{Event, Op, Record};

@@ -39,17 +39,24 @@ impl Task {
 pub struct ProcessStatus(String);
 
 impl ProcessStatus {
-    #[cfg(target_os = "linux")]
+    /// `None` if the process is gone, or the platform has no procfs.
     pub fn of(pid: u32) -> Option<Self> {
         Task::open(pid)?.status()
     }
 
-    /// The last number of the field `name`. For an id, that is the one in the innermost namespace.
-    pub fn number(&self, name: &str) -> Option<u32> {
+    pub fn field(&self, name: &str) -> Option<&str> {
         // The kernel escapes newlines in the process's name, so a name cannot forge a line.
         let mut lines = self.0.split('\n');
-        let values = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-        values.split_whitespace().next_back()?.parse().ok()
+        lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
+    }
+
+    /// The last number of the field `name`. For an id, that is the one in the innermost namespace.
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.field(name)?
+            .split_whitespace()
+            .next_back()?
+            .parse()
+            .ok()
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Palette {
 }
 
 impl Palette {
+    pub const PLAIN: Self = Self { enabled: false };
+
     /// Colour if `stream` is a terminal and the user has not turned it off.
     pub fn of(stream: &impl IsTerminal) -> Self {
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
@@ -112,7 +114,7 @@ mod tests {
         let long = "x".repeat(MAX_COLUMN_WIDTH + 1);
         let rows = ["日本", "abcde", &long]
             .map(|name| [(Tone::Bad, name.to_owned()), (Tone::Plain, "|".to_owned())]);
-        let lines = table(Palette { enabled: false }, &rows);
+        let lines = table(Palette::PLAIN, &rows);
         assert_eq!(lines, ["日本   |", "abcde  |", &format!("{long}  |")]);
     }
 }

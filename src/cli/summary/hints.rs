@@ -70,7 +70,13 @@ fn failed_push(tally: &Tally, closed: &[ClosedSocket], policy: &Policy) -> Optio
     let at_keys = tally
         .refusals
         .iter()
-        .filter(|refusal| refusal.op == Op::Read);
+        .filter(|refusal| refusal.op == Op::Read)
+        .filter(|refusal| {
+            refusal
+                .path
+                .as_ref()
+                .is_some_and(|path| !path.starts_with(policy.repo()))
+        });
     let mut callers = at_agent
         .map(|socket| socket.caller)
         .chain(at_keys.map(|refusal| &refusal.caller));

@@ -2,13 +2,17 @@
 
 mod hints;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use ratatui::crossterm::terminal;
+use unicode_width::UnicodeWidthStr;
+
 use super::output::{Cell, Palette, Tone, plural, table};
-use crate::audit::{Places, Record, Tally, sentence};
+use crate::audit::{Op, Places, Record, Tally, sentence};
 use crate::policy::Policy;
 
+const INDENT: &str = "  ";
 const MAX_ROWS: usize = 15;
 const MAX_LEFTOVERS: usize = 5;
 
@@ -29,7 +33,7 @@ pub fn print(tally: &Tally, policy: &Policy, leftovers: &[PathBuf]) {
         ));
     }
     let mut summary = format!("writeward: {}\n", totals(tally, palette));
-    summary.extend(details.iter().map(|line| format!("  {line}\n")));
+    summary.extend(details.iter().map(|line| format!("{INDENT}{line}\n")));
     // The terminal may be gone, and the command's exit status must still be passed on.
     let _ = io::stderr().write_all(summary.as_bytes());
 }
@@ -51,10 +55,10 @@ fn totals(tally: &Tally, palette: Palette) -> String {
 fn refusals(tally: &Tally, places: Places, palette: Palette) -> Vec<String> {
     let mut shown: Vec<&Record> = tally.refusals.iter().collect();
     // A search that ran into many hidden files must not crowd out the writes.
-    shown.sort_by_key(|refusal| refusal.op == crate::audit::Op::Read);
+    shown.sort_by_key(|refusal| refusal.op == Op::Read);
     shown.truncate(MAX_ROWS);
     let rows: Vec<_> = shown.iter().map(|refusal| row(refusal, places)).collect();
-    let mut lines = table(palette, &rows);
+    let mut lines = lay_out(&rows, palette);
     let rest = tally.refused - shown.iter().map(|refusal| refusal.count).sum::<u64>();
     if rest > 0 {
         lines.push(format!(
@@ -62,6 +66,33 @@ fn refusals(tally: &Tally, places: Places, palette: Palette) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// One line a refusal, or two on a terminal that would wrap the one in mid-word.
+fn lay_out(rows: &[[Cell; 5]], palette: Palette) -> Vec<String> {
+    let widest = table(Palette::PLAIN, rows)
+        .iter()
+        .map(|line| INDENT.len() + line.width())
+        .max();
+    let terminal = io::stderr()
+        .is_terminal()
+        .then(terminal::window_size)
+        .and_then(Result::ok);
+    if terminal.is_none_or(|size| widest <= Some(size.columns.into())) {
+        return table(palette, rows);
+    }
+    let attempts: Vec<&[Cell]> = rows.iter().map(|row| &row[..3]).collect();
+    let pair = |(attempt, [.., (_, rule), (tone, remedy)]): (String, &[Cell; 5])| {
+        [
+            attempt,
+            format!("{INDENT}{rule}  {}", palette.paint(*tone, remedy)),
+        ]
+    };
+    table(palette, &attempts)
+        .into_iter()
+        .zip(rows)
+        .flat_map(pair)
+        .collect()
 }
 
 fn row(refusal: &Record, places: Places) -> [Cell; 5] {

@@ -53,7 +53,9 @@ pub fn watch(args: WatchArgs) -> Result<ExitCode> {
         args.selector.for_reading()?
     };
     let reader = Reader::open(&session.log_path())?;
-    let client = live.then(|| Client::connect(&session)).transpose()?;
+    let client = live
+        .then(|| Client::connect_patiently(&session))
+        .transpose()?;
 
     restore_terminal_on_signal()?;
     let link = client.map(|client| Link::open(client, session.repo.clone()));

@@ -22,11 +22,11 @@ pub fn draw(frame: &mut Frame, state: &State, zone: &TimeZone) {
     let question = state
         .questions
         .first()
-        .map(|prompt| question_lines(prompt, screen.width.saturating_sub(4)));
+        .map(|prompt| question_lines(prompt, screen));
     let question_height = question.as_ref().map_or(0, |lines| lines.len() as u16 + 2);
     // The question is served first, so that a small terminal still shows all that is being approved.
-    let [header, rest] = Layout::vertical([Length(1), Fill(1)]).areas(screen);
-    let [asked, rest] = Layout::vertical([Length(question_height), Fill(1)]).areas(rest);
+    let [header, asked, rest] =
+        Layout::vertical([Length(1), Length(question_height), Fill(1)]).areas(screen);
     let panels_height = (screen.height / 3).clamp(5, 12);
     let [feed, panels, status, keys] =
         Layout::vertical([Fill(1), Max(panels_height), Length(2), Length(1)]).areas(rest);
@@ -88,13 +88,16 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State) {
     frame.render_widget(totals, right);
 }
 
-fn question_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
+fn question_lines(prompt: &Prompt, screen: Rect) -> Vec<Line<'static>> {
+    let width = screen.width.saturating_sub(4);
+    // However long the path is, its end and the process stay on the screen.
+    let target = keep_end(&prompt.target, width.saturating_mul(screen.height / 2));
     let wrapped = |text: String, tone| {
         fold(&text, width.into())
             .into_iter()
             .map(move |line| Line::styled(line, style(tone)))
     };
-    wrapped(format!("{} {}", prompt.op, prompt.target), Tone::Strong)
+    wrapped(format!("{} {target}", prompt.op), Tone::Strong)
         .chain(wrapped(format!("by {}", prompt.lineage), Tone::Plain))
         .chain(wrapped(
             format!("asked because of {}", prompt.rule),
@@ -129,7 +132,8 @@ fn draw_feed(frame: &mut Frame, area: Rect, state: &State, zone: &TimeZone) {
         .skip(feed.len().saturating_sub(rows_in(area)))
         .map(|record| {
             let mut cells = row(record, state.session.places(), zone);
-            cells[3].1 = keep_end(&cells[3].1, path_width);
+            let [_, _, _, (_, path), (_, process), _] = &mut cells;
+            (*path, *process) = (keep_end(path, path_width), record.caller.process());
             let stands_out = !record.allowed && !record.expected;
             let row = Row::new(cells.map(|(tone, text)| Span::styled(text, style(tone))));
             if stands_out { row.bold() } else { row }
@@ -139,8 +143,8 @@ fn draw_feed(frame: &mut Frame, area: Rect, state: &State, zone: &TimeZone) {
         Length(5),
         Length(8),
         Length(path_width),
-        Fill(1),
-        Fill(1),
+        Fill(3),
+        Fill(4),
     ];
     frame.render_widget(
         Table::new(rows, widths).block(panel(title.to_owned())),
@@ -219,7 +223,7 @@ fn draw_writers(frame: &mut Frame, area: Rect, state: &State) {
         }
         spread(&writer.process, counts, area)
     });
-    draw_list(frame, area, " Writers ".to_owned(), lines);
+    draw_list(frame, area, " Writers (allowed/refused) ".to_owned(), lines);
 }
 
 fn status_line(state: &State) -> Line<'static> {

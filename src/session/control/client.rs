@@ -1,15 +1,16 @@
 //! The outside end of the control socket.
 
 use std::ffi::OsStr;
-use std::io::BufReader;
+use std::io::{BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
 use super::address::with_address;
 use super::protocol::{self, Choice, MAX_REPLY, MAX_REQUEST, Prompt, Reply, Request};
+use crate::audit::ProcessStatus;
 use crate::session::store::Record;
 
 /// A connection to a live session.
@@ -39,7 +40,23 @@ pub fn hold(record: &Record) -> Result<Hold> {
 }
 
 impl Client {
+    /// Fails if the session is suspended: whoever pressed Ctrl-Z to type this would wait for ever.
     pub fn connect(record: &Record) -> Result<Self> {
+        let is_stopped = |status: ProcessStatus| {
+            status
+                .field("State")
+                .is_some_and(|state| state.starts_with('T'))
+        };
+        ensure!(
+            !ProcessStatus::of(record.pid).is_some_and(is_stopped),
+            "session {} is suspended; resume it with `fg`, and run this in another terminal",
+            record.id
+        );
+        Self::connect_patiently(record)
+    }
+
+    /// A connection whose requests wait for a suspended session to resume.
+    pub fn connect_patiently(record: &Record) -> Result<Self> {
         let stream = with_address(record, |address| UnixStream::connect(address))
             .with_context(|| format!("cannot reach session {}", record.id))?;
         Ok(Self {
@@ -77,7 +94,7 @@ impl Client {
     fn request<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         let line = protocol::encode(request, MAX_REQUEST)?;
         // A session that turns us away says why and hangs up, so its reply counts even if this fails.
-        let _ = std::io::Write::write_all(self.stream.get_mut(), &line);
+        let _ = self.stream.get_mut().write_all(&line);
         let reply: Option<Reply<T>> = protocol::receive(&mut self.stream, MAX_REPLY)
             .with_context(|| format!("session {} did not answer", self.session_id))?;
         reply
