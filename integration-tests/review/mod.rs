@@ -1,1 +1,10 @@
-//! Tests: review.
+//! Review sessions: read everything, change nothing, send nothing.
+
+mod brief;
+mod hiding;
+mod lab;
+mod network;
+mod read_only;
+mod sockets;
+mod streams;
+mod upstream;
