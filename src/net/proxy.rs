@@ -32,6 +32,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 ///
 /// `init_pid` is the ancestor of the session's processes, if they have a network namespace.
 pub fn serve(listeners: Listeners, gate: Arc<Gate>, init_pid: Option<u32>) -> Result<()> {
+    socket::limit_resolver();
     let upstreams = match gate.policy().net() {
         Net::Closed(hosts) if hosts.is_empty() => Upstreams::default(),
         _ => Upstreams::from_environment(|name| env::var(name).ok())?,
