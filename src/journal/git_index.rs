@@ -53,7 +53,7 @@ fn parse(index: &[u8], id_length: usize, visit: &mut dyn FnMut(&[u8])) -> Option
     let version = u32::from_be_bytes(take(&mut rest)?);
     let count = u32::from_be_bytes(take(&mut rest)?);
     let mut hash = sha1_smol::Sha1::new();
-    let mut name = Vec::new();
+    let (mut name, mut allowance) = (Vec::new(), index.len().saturating_mul(4));
     for _ in 0..count {
         let start = rest.len();
         let file_times: [u8; 40] = take(&mut rest)?;
@@ -71,6 +71,8 @@ fn parse(index: &[u8], id_length: usize, visit: &mut dyn FnMut(&[u8])) -> Option
         };
         name.truncate(name.len().checked_sub(dropped)?);
         name.extend_from_slice(rest.split_off(..rest.iter().position(|&byte| byte == 0)?)?);
+        // Version 4 repeats a name for free, so a small file could spell out terabytes of them.
+        allowance = allowance.checked_sub(name.len())?;
         if name.len().min(0xfff) != usize::from(flags & 0xfff) {
             return None;
         }
@@ -117,6 +119,24 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn names_that_far_outgrow_the_file_are_refused() {
+        let entry = |suffix: &[u8]| [&[0; 60][..], &[0x0f, 0xff, 0], suffix, &[0]].concat();
+        let index = |count: u8| {
+            let repeats = entry(b"").repeat(usize::from(count) - 1);
+            [
+                b"DIRC\0\0\0\x04\0\0\0",
+                &[count][..],
+                &entry(&[b'x'; 5000]),
+                &repeats,
+                &[0; 20],
+            ]
+            .concat()
+        };
+        assert!(parse(&index(2), 20, &mut |_| {}).is_some());
+        assert!(parse(&index(200), 20, &mut |_| {}).is_none());
+    }
 
     #[test]
     fn refreshing_keeps_the_digest_and_staging_changes_it() {
