@@ -56,7 +56,9 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         }
         found => found?,
     };
-    if Version::same(now.as_ref(), wanted.as_ref()) {
+    if Version::same_index(now.as_ref(), wanted.as_ref())
+        || Version::same(now.as_ref(), wanted.as_ref())
+    {
         return Ok(None);
     }
     let stamp = now.as_ref().map(|now| now.stamp);

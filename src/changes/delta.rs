@@ -62,13 +62,19 @@ impl Delta {
     }
 }
 
+/// The paths that seem to have changed outside the session.
+pub fn suspects(deltas: &[Delta]) -> FxHashSet<&Path> {
+    let changed = deltas
+        .iter()
+        .filter(|it| matches!(it.clash, Some(Clash::Changed { .. })));
+    changed.map(|delta| delta.path.as_path()).collect()
+}
+
 /// Clears the clash of each file that a later session changed and an undo put back. Its inode
 /// and times are new, but that session's pre-image shows that its contents are not.
 pub fn excuse_restored(deltas: &mut [Delta], places: &Places) {
-    let is_suspect = |delta: &Delta| matches!(delta.clash, Some(Clash::Changed { known: Some(_) }));
     for journal in &places.other_journals {
-        let suspects = deltas.iter().filter(|delta| is_suspect(delta));
-        let suspects: FxHashSet<&Path> = suspects.map(|delta| delta.path.as_path()).collect();
+        let suspects = suspects(deltas);
         if suspects.is_empty() {
             return;
         }

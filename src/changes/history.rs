@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::version::{Body, Version};
+use super::{apply, undo};
 use crate::journal::{self, Before, Entry, Image, Stamp, image_path};
 use crate::sys::fs::Kind;
 use crate::text::printable;
@@ -139,8 +140,13 @@ impl History {
     pub fn accounts_for(&self, trail: &Trail, now: Option<Stamp>) -> bool {
         let while_alive = |begun: i64| {
             let deadline = self.alive_until.max(begun.saturating_add(journal::LEASE));
-            // A directory's change time follows its entries, whoever makes them.
-            now.is_none_or(|now| now.kind == Kind::Directory || now.ctime <= deadline)
+            // A directory's change time follows its entries, whoever makes them. Undo and apply
+            // hold no lease, but what they put in place was written before the step began.
+            now.is_none_or(|now| {
+                now.kind == Kind::Directory
+                    || now.ctime <= deadline
+                    || (trail.is_writewards() && now.mtime <= deadline)
+            })
         };
         Stamp::same(trail.last, now) || trail.unfinished.is_some_and(while_alive)
     }
@@ -174,9 +180,21 @@ impl History {
 impl Trail {
     /// Whether the session's changes to the path came to nothing.
     pub fn is_void(&self) -> bool {
+        let only_touched = self
+            .origin
+            .stamp
+            .zip(self.last)
+            .is_some_and(|(first, last)| {
+                self.origin.image.is_none() && first.kind == Kind::File && first.mode == last.mode
+            });
         self.unfinished.is_none()
             && self.interim.is_none()
-            && Stamp::same(self.origin.stamp, self.last)
+            && (only_touched || Stamp::same(self.origin.stamp, self.last))
+    }
+
+    /// Whether undo or apply made the last change.
+    pub fn is_writewards(&self) -> bool {
+        self.was_last_changed_by(undo::ACTOR) || self.was_last_changed_by(apply::ACTOR)
     }
 
     pub fn was_last_changed_by(&self, actor: &str) -> bool {

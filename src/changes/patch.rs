@@ -148,6 +148,19 @@ impl<'a> Patch<'a> {
     }
 }
 
+/// A file or symlink that moved and is otherwise as it was.
+pub fn write_move(from: &Path, to: &Path, out: Lines) -> io::Result<()> {
+    let lines = [
+        format!("diff --git {} {}", quoted("a/", from), quoted("b/", to)),
+        "similarity index 100%".to_owned(),
+        format!("rename from {}", quoted("", from)),
+        format!("rename to {}", quoted("", to)),
+    ];
+    lines
+        .iter()
+        .try_for_each(|line| out(Role::Header, line.as_bytes()))
+}
+
 fn write_one(
     name: &Path,
     old: Option<&Blob>,

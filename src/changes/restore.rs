@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::{History, Trail};
 use super::version::Body;
-use super::{Delta, Ignored, Places, Progress, Version, apply, git, undo};
+use super::{Delta, Ignored, Places, Progress, Version, git};
 use crate::disk::{Disk, Real};
 use crate::gate::{Attribute, NewMode, Operation, Owner};
 use crate::journal::{self, Journal, Stamp};
@@ -33,10 +33,7 @@ pub struct Failure {
 }
 
 pub(super) fn is_draft(path: &Path, trail: &Trail) -> bool {
-    has_draft_name(path)
-        && [undo::ACTOR, apply::ACTOR]
-            .iter()
-            .any(|it| trail.was_last_changed_by(it))
+    has_draft_name(path) && trail.is_writewards()
 }
 
 fn has_draft_name(path: &Path) -> bool {
@@ -77,12 +74,7 @@ pub(super) fn run(
         failures: Vec::new(),
     };
     let steps = restorer.draft_git_state(steps);
-    let (removals, placements) = (steps.iter().rev(), steps.iter());
-    let removals = removals
-        .filter(|step| step.needs_removal())
-        .map(|step| (step, None));
-    let placements = placements.filter_map(|step| Some((step, Some(step.wanted.as_ref()?))));
-    let work: Vec<_> = removals.chain(placements).collect();
+    let work = in_order(&steps, places);
     for (done, (step, wanted)) in work.iter().enumerate() {
         let result = match wanted {
             None => restorer.remove(step),
@@ -92,6 +84,29 @@ pub(super) fn run(
         progress(done + 1, work.len());
     }
     restorer.finish()
+}
+
+/// Each removal, entries first, and then each placement with what it places. Objects that a
+/// repository loses go last, once the pack that replaces them is there.
+fn in_order<'a>(steps: &[&'a Delta], places: &Places) -> Vec<(&'a Delta, Option<&'a Version>)> {
+    let removals = || {
+        steps
+            .iter()
+            .rev()
+            .copied()
+            .filter(|step| step.needs_removal())
+    };
+    let going: FxHashSet<&Path> = removals().map(|step| step.path.as_path()).collect();
+    let (late, early): (Vec<_>, Vec<_>) =
+        removals().map(|step| (step, None)).partition(|(step, _)| {
+            let is_object =
+                |dir: PathBuf| git::is_object(&step.path, &dir) && !going.contains(&*dir);
+            step.wanted.is_none() && git::directory_of(&step.path, places).is_some_and(is_object)
+        });
+    let placements = steps
+        .iter()
+        .filter_map(|&step| Some((step, Some(step.wanted.as_ref()?))));
+    early.into_iter().chain(placements).chain(late).collect()
 }
 
 struct Restorer<'a> {

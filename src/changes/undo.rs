@@ -10,8 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
-use super::delta::excuse_restored;
-use super::history::{History, checkpoints};
+use super::delta::{excuse_restored, suspects};
+use super::history::{History, Trail, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
@@ -36,8 +36,9 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
         };
         let wanted = history.version(&path, &trail.origin);
         let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
-        let is_settled = trail.is_void() || trail.was_last_changed_by(ACTOR);
-        if (is_settled && !is_ours)
+        let is_undone = trail.was_last_changed_by(ACTOR);
+        if (!is_ours && (is_undone || trail.is_void()))
+            || (is_undone && Version::same_index(now.as_ref(), wanted.as_ref()))
             || restore::is_draft(&path, &trail)
             || Version::same(now.as_ref(), wanted.as_ref())
         {
@@ -58,8 +59,33 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
         });
     }
     deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    excuse_overtaken(&mut deltas, places)?;
     excuse_restored(&mut deltas, places);
     Ok(deltas)
+}
+
+/// Clears the clash of each path that a running session changed after its journal was read.
+fn excuse_overtaken(deltas: &mut [Delta], places: &Places) -> Result<()> {
+    let suspects = suspects(deltas);
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    let (history, _) = History::read_from(&places.journal, None, |it| suspects.contains(it))?;
+    for delta in deltas {
+        let has_moved_on = |trail: &Trail, known| {
+            trail.last != known
+                || history.accounts_for(trail, delta.now.as_ref().map(|it| it.stamp))
+        };
+        if let Some(Clash::Changed { known }) = delta.clash
+            && history
+                .trails
+                .get(&delta.path)
+                .is_some_and(|trail| has_moved_on(trail, known))
+        {
+            delta.clash = None;
+        }
+    }
+    Ok(())
 }
 
 pub struct Undo {

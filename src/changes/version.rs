@@ -69,6 +69,12 @@ impl Version {
         }
     }
 
+    /// Whether both are git indexes that stage the same.
+    pub fn same_index(one: Option<&Version>, other: Option<&Version>) -> bool {
+        let staged = |version: Option<&Version>| version?.stamp.staged;
+        staged(one).is_some() && staged(one) == staged(other)
+    }
+
     pub fn same_contents(&self, other: &Version) -> bool {
         match self.stamp.kind {
             kind if kind != other.stamp.kind => false,

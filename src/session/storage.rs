@@ -1,13 +1,13 @@
 //! How much room sessions take, and which of them to remove.
 
-use std::fs::{self, File, remove_dir_all as remove_tree};
+use std::fs::{self, DirEntry, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::store::{Record, Store};
+use super::store::{Record, Store, remove_tree};
 use crate::changes::{Places, apply};
 use crate::journal;
 use crate::text::printable;
@@ -68,19 +68,25 @@ pub fn places(record: &Record) -> Result<Places> {
     })
 }
 
-/// The bytes on disk that removing the session would free.
+/// The bytes that the session takes on disk.
 pub fn size(record: &Record) -> u64 {
-    let (mut total, mut pending) = (0, vec![record.dir().to_owned()]);
+    let mut total = 0;
+    each_file(record.dir(), |_, size| total += size);
+    total
+}
+
+/// Visits everything but directories, with its share of the blocks of its inode.
+fn each_file(top: &Path, mut visit: impl FnMut(&DirEntry, u64)) {
+    let mut pending = vec![top.to_owned()];
     while let Some(dir) = pending.pop() {
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
             match entry.metadata() {
-                Ok(metadata) if metadata.is_dir() => pending.push(entry.path()),
-                Ok(metadata) => total += metadata.blocks() * 512 / metadata.nlink().max(1),
+                Ok(it) if it.is_dir() => pending.push(entry.path()),
+                Ok(it) => visit(&entry, it.blocks() * 512 / it.nlink().max(1)),
                 Err(_) => {}
             }
         }
     }
-    total
 }
 
 pub fn holds_unapplied_stage(record: &Record) -> bool {
@@ -130,8 +136,8 @@ pub fn assess(store: &Store, limits: &Limits) -> Result<Vec<Assessed>> {
     Ok(records.into_iter().map(assess).collect())
 }
 
-/// Removes an ended session, unless it holds an unapplied stage.
-pub fn remove(store: &Store, record: &Record) -> Result<()> {
+/// Removes an ended session, unless it holds an unapplied stage. `freed` hears of each file.
+pub fn remove(store: &Store, record: &Record, mut freed: impl FnMut(u64)) -> Result<()> {
     let claim = record.claim()?;
     ensure!(
         !holds_unapplied_stage(record),
@@ -140,6 +146,11 @@ pub fn remove(store: &Store, record: &Record) -> Result<()> {
     );
     let doomed = move_to_trash(store, record.dir(), &record.id)?;
     drop(claim);
+    each_file(&doomed, |entry, size| {
+        if fs::remove_file(entry.path()).is_ok() {
+            freed(size);
+        }
+    });
     remove_tree(&doomed).with_context(|| cannot_remove(&doomed))
 }
 
@@ -182,7 +193,7 @@ pub fn collect_if_due(store: &Store) {
     let collect = || -> Result<()> {
         for Assessed { record, fate, .. } in assess(store, &Limits::from_environment()?)? {
             if matches!(fate, Fate::TooOld | Fate::OverQuota) {
-                remove(store, &record)?;
+                remove(store, &record, |_| {})?;
             }
         }
         sweep(store)?;

@@ -63,9 +63,12 @@ pub fn gc(args: GcArgs) -> Result<ExitCode> {
 
     if !args.dry_run {
         let mut meter = Meter::new("Removing sessions");
-        for (done, Assessed { record, .. }) in going.iter().enumerate() {
-            meter.show(done, going.len());
-            storage::remove(&store, record)?;
+        let (mut done, total) = (0, going.iter().map(|it| it.size as usize).sum());
+        for Assessed { record, .. } in &going {
+            storage::remove(&store, record, |freed| {
+                done += freed as usize;
+                meter.show(done, total);
+            })?;
         }
         storage::sweep(&store)?;
     }

@@ -26,11 +26,7 @@ impl Meter {
 
     pub fn show(&mut self, done: usize, total: usize) {
         if self.next_draw.is_some_and(|time| Instant::now() >= time) {
-            let line = format!(
-                "{}: {}% ({done}/{total})",
-                self.label,
-                done * 100 / total.max(1)
-            );
+            let line = format!("{}: {}%", self.label, (done * 100 / total.max(1)).min(100));
             let _ = write!(io::stderr(), "\r{line}");
             self.width = line.len();
             self.next_draw = Some(Instant::now() + REDRAW_EVERY);

@@ -140,6 +140,15 @@ impl Stage {
             _ => {}
         }
         let parents = [self.writable_parent(from)?, self.writable_parent(to)?];
+        if from.parent() != to.parent() {
+            // A directory's `..` entry changes with its parent.
+            let swapped = displaced.filter(|_| mode == RenameMode::Exchange);
+            for (path, stat) in [(from, Some(moved)), (to, swapped)] {
+                if stat.is_some_and(|stat| stat.is_dir()) {
+                    self.check_writable(path)?;
+                }
+            }
+        }
         self.make_movable(from)?;
         if mode == RenameMode::Exchange {
             self.make_movable(to)?;
@@ -187,16 +196,22 @@ impl Stage {
         if name.len() > NAME_MAX {
             return Err(Errno::ENAMETOOLONG);
         }
-        let stat = self.stat(parent)?;
+        self.check_writable(parent)?;
+        self.own(parent, false)
+    }
+
+    fn check_writable(&self, directory: &Path) -> Result<()> {
+        let stat = self.stat(directory)?;
         if !stat.is_dir() {
             return Err(Errno::ENOTDIR);
         }
-        let object = self.own(parent, false)?;
-        let decides = match stat.uid == geteuid().as_raw() {
-            true => self.objects.path(object),
-            false => self.locate(parent)?.into_owned(),
+        // The object has the newest mode, but only the real directory has another user's owner.
+        let object = self.tree.read().find(directory).object();
+        let decides = match object.filter(|_| stat.uid == geteuid().as_raw()) {
+            Some(object) => self.objects.path(object),
+            None => self.locate(directory)?.into_owned(),
         };
-        fs::access(&decides, AccessFlags::W_OK | AccessFlags::X_OK).map(|()| object)
+        fs::access(&decides, AccessFlags::W_OK)
     }
 
     /// Gives the entry a node of its own, which can move with nothing copied.

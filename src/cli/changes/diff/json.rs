@@ -37,6 +37,8 @@ struct Row<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     path_b64: Option<String>,
     status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_from: Option<Cow<'a, str>>,
     old: Option<Side>,
     new: Option<Side>,
     lines_added: Option<u64>,
@@ -91,6 +93,7 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
             .is_none()
             .then(|| BASE64_STANDARD.encode(bytes)),
         status: change.status(),
+        moved_from: change.moved_from().map(Path::to_string_lossy),
         old: change.old.map(side),
         new: change.new.map(side),
         lines_added: counts.map(|(added, _)| added),

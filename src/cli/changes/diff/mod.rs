@@ -18,6 +18,7 @@ use crate::audit::{Op, Reader};
 use crate::changes::{Clash, Delta, Ignored, Places, Version, apply, undo};
 use crate::session::storage;
 use crate::session::store::{Record, Selector};
+use crate::sys::fs::Kind;
 use crate::text::printable;
 
 /// Show what a session changed, and which program changed it
@@ -65,6 +66,14 @@ struct Change<'a> {
     new: Option<&'a Version>,
     program: Option<&'a Path>,
     changed_outside: bool,
+    moved: Option<Move<'a>>,
+}
+
+/// The two ends of a file that only moved.
+#[derive(Clone, Copy)]
+enum Move<'a> {
+    From(&'a Path),
+    Away,
 }
 
 struct Listing<'a> {
@@ -107,6 +116,8 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
             listing.changes.push(Change::new(delta, staged));
         }
     }
+
+    listing.pair_moves();
 
     let on_terminal = io::stdout().is_terminal();
     pager::page(!args.no_pager && !args.json, |out| {
@@ -208,10 +219,18 @@ impl<'a> Change<'a> {
             old,
             new,
             program: delta.program.as_deref(),
+            moved: None,
             changed_outside: matches!(
                 delta.clash,
                 Some(Clash::Changed { .. } | Clash::Interleaved(_))
             ),
+        }
+    }
+
+    fn moved_from(&self) -> Option<&'a Path> {
+        match self.moved? {
+            Move::From(from) => Some(from),
+            Move::Away => None,
         }
     }
 
@@ -242,6 +261,49 @@ impl<'a> Change<'a> {
 }
 
 impl Listing<'_> {
+    /// Finds each deleted file whose inode turns up, unchanged, as an added one.
+    fn pair_moves(&mut self) {
+        let mut deleted = FxHashMap::default();
+        let is_pairable = |change: &Change, version: &Version| {
+            version.stamp.kind == Kind::File && self.patch_name(change.path).1
+        };
+        for (index, change) in self.changes.iter().enumerate() {
+            if let (Some(old), None) = (change.old, change.new)
+                && is_pairable(change, old)
+            {
+                deleted.insert((old.stamp.ino, old.stamp.mtime), index);
+            }
+        }
+        let mut pairs = Vec::new();
+        for (index, change) in self.changes.iter().enumerate() {
+            if let (None, Some(new)) = (change.old, change.new)
+                && is_pairable(change, new)
+                && let Some(source) = deleted.remove(&(new.stamp.ino, new.stamp.mtime))
+                && Version::same(self.changes[source].old, change.new)
+            {
+                pairs.push((source, index));
+            }
+        }
+        for (source, target) in pairs {
+            self.changes[target].moved = Some(Move::From(self.changes[source].path));
+            self.changes[source].moved = Some(Move::Away);
+        }
+    }
+
+    /// The path's name in a patch, and whether `git apply` would take it.
+    fn patch_name<'p>(&self, path: &'p Path) -> (&'p Path, bool) {
+        match path.strip_prefix(&self.record.repo) {
+            Ok(name) => (name, !name.iter().any(|it| it.eq_ignore_ascii_case(".git"))),
+            Err(_) => (path.strip_prefix("/").unwrap_or(path), false),
+        }
+    }
+
+    /// As `shown`, with each move at its new name only.
+    fn told(&self) -> impl Iterator<Item = &Change<'_>> {
+        self.shown()
+            .filter(|change| !matches!(change.moved, Some(Move::Away)))
+    }
+
     /// The changes worth a line: a directory that comes or goes with its entries is not one.
     fn shown(&self) -> impl Iterator<Item = &Change<'_>> {
         let following = self.changes.iter().skip(1).map(Some).chain([None]);

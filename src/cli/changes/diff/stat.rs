@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::Listing;
+use super::{Listing, report};
 use crate::changes::patch::Patch;
 use crate::cli::output::{Columns, Palette, Tone, plural};
 
@@ -15,8 +15,22 @@ const PAGE: usize = 1000;
 pub fn print(listing: &Listing, out: &mut dyn Write) -> Result<bool> {
     let mut columns = Columns::new(Palette::of(&io::stdout()));
     let (mut paths, mut all_added, mut all_removed) = (0, 0, 0);
-    let mut rows = listing.shown().map(|change| {
-        let counts = Patch::new(change.old, change.new).map(|patch| patch.counts());
+    let mut rows = listing.told().map(|change| {
+        let (status, name, counts) = match change.moved_from() {
+            Some(from) => {
+                let names = format!(
+                    "{} -> {}",
+                    report::name(from, listing.record),
+                    listing.name(change)
+                );
+                ("moved", names, Ok(Some((0, 0))))
+            }
+            None => (
+                change.status(),
+                listing.name(change),
+                Patch::new(change.old, change.new).map(|patch| patch.counts()),
+            ),
+        };
         let (added, removed) = counts.as_ref().ok().copied().flatten().unwrap_or_default();
         (paths, all_added, all_removed) = (paths + 1, all_added + added, all_removed + removed);
         let signed = |sign, count| {
@@ -27,8 +41,8 @@ pub fn print(listing: &Listing, out: &mut dyn Write) -> Result<bool> {
             }
         };
         [
-            (Tone::Faint, change.status().to_owned()),
-            (Tone::Plain, listing.name(change)),
+            (Tone::Faint, status.to_owned()),
+            (Tone::Plain, name),
             match counts {
                 Ok(Some(_)) => (Tone::Good, signed('+', added)),
                 Ok(None) => (Tone::Plain, "binary".to_owned()),

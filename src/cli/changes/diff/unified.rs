@@ -3,70 +3,72 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
 
 use anyhow::Result;
 
 use super::{Change, Listing};
-use crate::changes::patch::{Patch, Role};
+use crate::changes::patch::{Patch, Role, write_move};
 use crate::cli::output::{Palette, Tone};
 use crate::text::printable;
 
 /// Tells whether there was anything to print.
 pub fn print(listing: &Listing, on_terminal: bool, out: &mut dyn Write) -> Result<bool> {
     let palette = Palette::of(&io::stdout());
-    for change in listing.shown() {
-        let patch = Patch::new(change.old, change.new);
-        let (name, status) = (listing.name(change), change.status());
+    for change in listing.told() {
+        let (name, is_applicable) = listing.patch_name(change.path);
+        let mut write = |tone: Tone, prefix: &[u8], line: &[u8]| match on_terminal {
+            true => writeln!(out, "{}", palette.paint(tone, &inert(line))),
+            false => [prefix, line, b"\n"]
+                .iter()
+                .try_for_each(|it| out.write_all(it)),
+        };
+        let patch = change
+            .moved
+            .is_none()
+            .then(|| Patch::new(change.old, change.new))
+            .transpose();
         let mut remark = format!(
-            "# {name}: {status}{} by {}",
-            mode_change(change),
+            "# {}: {} by {}",
+            listing.name(change),
+            summary(change),
             change.author(true)
         );
         if let Err(error) = &patch {
             remark += &format!("; its contents cannot be shown: {error}");
         }
-        let tone = if change.changed_outside || patch.is_err() {
-            Tone::Warning
-        } else {
-            Tone::Faint
-        };
-        writeln!(out, "{}", palette.paint(tone, &remark))?;
-        let Some(patch) = patch.ok().filter(|patch| !patch.is_empty()) else {
-            continue;
-        };
-        let in_repo = change.path.strip_prefix(&listing.record.repo).ok();
-        let name = in_repo.unwrap_or_else(|| change.path.strip_prefix("/").unwrap_or(change.path));
+        let is_amiss = change.changed_outside || patch.is_err();
+        write(
+            if is_amiss { Tone::Warning } else { Tone::Faint },
+            b"",
+            remark.as_bytes(),
+        )?;
+
         // `git apply` would refuse the whole patch over one such path, but passes over comments.
-        let is_applicable = in_repo.is_some_and(is_outside_git);
-        patch.write(name, !on_terminal && is_applicable, &mut |role, line| {
-            if on_terminal {
-                return writeln!(out, "{}", palette.paint(tone_of(role), &inert(line)));
+        let prefix: &[u8] = if is_applicable { b"" } else { b"# " };
+        let mut lines = |role, line: &[u8]| write(tone_of(role), prefix, line);
+        match (change.moved_from(), patch) {
+            (Some(from), _) => write_move(listing.patch_name(from).0, name, &mut lines)?,
+            (_, Ok(Some(patch))) if !patch.is_empty() => {
+                patch.write(name, !on_terminal && is_applicable, &mut lines)?
             }
-            out.write_all(if is_applicable { b"" } else { b"# " })?;
-            out.write_all(line)?;
-            out.write_all(b"\n")
-        })?;
+            _ => {}
+        }
     }
     Ok(!listing.changes.is_empty())
 }
 
-fn is_outside_git(name: &Path) -> bool {
-    let is_git = |it: Component| it.as_os_str().eq_ignore_ascii_case(".git");
-    !name.components().any(is_git)
-}
-
 /// A patch holds only the owner's execute bit, so the remark gives the whole mode.
-fn mode_change(change: &Change) -> String {
+fn summary(change: &Change) -> String {
     match change
         .old
         .zip(change.new)
         .map(|(old, new)| (old.stamp, new.stamp))
     {
         Some((old, new)) if old.kind == new.kind && old.mode != new.mode => {
-            format!(" (mode {:o} to {:o})", old.mode, new.mode)
+            format!("modified (mode {:o} to {:o})", old.mode, new.mode)
         }
-        _ => String::new(),
+        _ if change.moved.is_some() => "moved".to_owned(),
+        _ => change.status().to_owned(),
     }
 }
 
