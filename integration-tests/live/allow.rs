@@ -237,3 +237,31 @@ print(held[0].recv(999))
     });
     session.finish();
 }
+
+#[test]
+fn revoke_names_the_lane_that_it_cannot_close() {
+    let world = World::new();
+    world.write("build/cache/old", "");
+    let mut session = world.session("--fast build/cache");
+    world
+        .sh("writeward revoke build")
+        .succeeds()
+        .stdout_has("build/cache is a lane");
+    session.sh("touch build/new").fails();
+    session.sh("touch build/cache/new").succeeds();
+    session.finish();
+}
+
+#[test]
+fn a_mount_is_steered_by_the_paths_in_it() {
+    let world = World::new();
+    world
+        .sh("mkdir ~/mirror && writeward mount --write README.md . ~/mirror")
+        .succeeds();
+    let in_mirror = |script| world.command(script).dir("~/mirror/src").run();
+    in_mirror("touch a.rs").fails();
+    in_mirror("writeward allow ./a.rs && writeward allow \"$PWD/b.rs\" && touch a.rs b.rs")
+        .succeeds();
+    in_mirror("writeward revoke ./a.rs && ! touch a.rs").succeeds();
+    world.sh("writeward unmount ~/mirror").succeeds();
+}

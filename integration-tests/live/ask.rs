@@ -157,3 +157,44 @@ fn a_yes_does_not_outlive_the_grant() {
     session.finish();
     assert_eq!(world.read("~/.bashrc"), "# bashrc\n");
 }
+
+#[test]
+fn a_pending_question_does_not_hold_up_undo() {
+    let world = World::new();
+    let mut session = world.session("--ask README.md");
+    let screen = Screen::open(&world);
+    session.sh("echo x > src/a.rs").succeeds();
+    session.begin("echo x > README.md");
+    screen.shows(QUESTION);
+    world.sh("writeward undo").succeeds();
+    screen.press("y");
+    session.end().succeeds();
+    session.finish();
+    assert_eq!(
+        [world.read("src/a.rs"), world.read("README.md")],
+        ["// a\n", "x\n"]
+    );
+}
+
+#[test]
+fn saving_through_a_temporary_file_asks_once_and_only_at_the_rename() {
+    let world = World::new();
+    let mut session = world.session("--write '~/.bashrc' --ask '~/.bashrc'");
+    let screen = Screen::open(&world);
+    answered(
+        &mut session,
+        &screen,
+        "sed -i s/bashrc/first/ ~/.bashrc",
+        "y",
+    )
+    .succeeds();
+    answered(
+        &mut session,
+        &screen,
+        "sed -i s/first/second/ ~/.bashrc",
+        "n",
+    )
+    .fails();
+    session.finish();
+    assert_eq!(world.read("~/.bashrc"), "# first\n");
+}

@@ -48,16 +48,14 @@ pub fn allow(args: AllowArgs) -> Result<ExitCode> {
         return save_only(&args, &cwd);
     }
     let session = args.selector.for_live()?;
-    let message =
-        Client::connect(&session)?.allow(&args.pattern, &unmirrored(cwd, &session), args.save)?;
+    let message = Client::connect(&session)?.allow(&args.pattern, &cwd, args.save)?;
     report(&format!("session {}: {message}", session.id))
 }
 
 pub fn revoke(args: RevokeArgs) -> Result<ExitCode> {
     ensure_outside("revoke")?;
     let session = args.selector.for_live()?;
-    let message =
-        Client::connect(&session)?.revoke(&args.pattern, &unmirrored(working_dir()?, &session))?;
+    let message = Client::connect(&session)?.revoke(&args.pattern, &working_dir()?)?;
     report(&format!("session {}: {message}", session.id))
 }
 
@@ -96,15 +94,6 @@ fn save_only(args: &AllowArgs, cwd: &Path) -> Result<ExitCode> {
 
 fn working_dir() -> Result<PathBuf> {
     std::env::current_dir().context("cannot tell the working directory")
-}
-
-/// In a mounted mirror, `./x` means the file that is mirrored.
-fn unmirrored(dir: PathBuf, session: &Record) -> PathBuf {
-    let mountpoint = session.mountpoint.as_ref();
-    let within = mountpoint.and_then(|mountpoint| dir.strip_prefix(mountpoint).ok());
-    within
-        .map(|within| session.repo.join(within))
-        .unwrap_or(dir)
 }
 
 fn report(message: &str) -> Result<ExitCode> {

@@ -36,10 +36,6 @@ impl Palette {
         }
     }
 
-    pub fn is_enabled(self) -> bool {
-        self.enabled
-    }
-
     pub fn paint(self, tone: Tone, text: &str) -> String {
         let code = match tone {
             _ if !self.enabled || text.is_empty() => return text.to_owned(),

@@ -78,10 +78,16 @@ impl Grants {
         self.gate.set_policy(policy.without_grant(pattern, cwd)?);
         self.record(Op::Revoke, pattern, &path, person)
             .context("revoked, but not logged")?;
-        Ok(format!(
-            "revoked {}",
-            short_path(&path, policy.repo(), policy.home())
-        ))
+        let short = |path| short_path(path, policy.repo(), policy.home());
+        let mut message = format!("revoked {}", short(&path));
+        for lane in policy
+            .fast_dirs()
+            .iter()
+            .filter(|lane| lane.starts_with(&path))
+        {
+            message += &format!("; {} is a lane, and stays writable", short(lane));
+        }
+        Ok(message)
     }
 
     fn locate(&self, policy: &Policy, pattern: &OsStr, cwd: &Path) -> Result<PathBuf> {

@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,9 +47,9 @@ impl Control {
         let socket = with_address(record, |address| UnixListener::bind(address))
             .context("cannot open the session's control socket")?;
         if let Some(channel) = Channel::of(record).listen()? {
-            let gate = Arc::clone(&gate);
+            let (gate, record) = (Arc::clone(&gate), record.clone());
             spawn("channel", move || {
-                channel.serve(|inquiry| inform(&gate, inquiry))
+                channel.serve(|inquiry| inform(&gate, &record, inquiry))
             })?;
         }
         let questions = Arc::clone(&self.questions);
@@ -124,14 +124,20 @@ impl Server {
         let mut watcher = None;
         while let Some(request) = protocol::receive(&mut requests, MAX_REQUEST)? {
             match request {
-                Request::Allow { pattern, cwd, save } => respond(
-                    stream,
-                    self.grants.allow(&pattern, cwd.as_ref(), save, &person()),
-                ),
-                Request::Revoke { pattern, cwd } => respond(
-                    stream,
-                    self.grants.revoke(&pattern, cwd.as_ref(), &person()),
-                ),
+                Request::Allow { pattern, cwd, save } => {
+                    let [pattern, cwd] = [pattern, cwd].map(|path| self.record.unmirrored(path));
+                    respond(
+                        stream,
+                        self.grants.allow(pattern.as_ref(), &cwd, save, &person()),
+                    )
+                }
+                Request::Revoke { pattern, cwd } => {
+                    let [pattern, cwd] = [pattern, cwd].map(|path| self.record.unmirrored(path));
+                    respond(
+                        stream,
+                        self.grants.revoke(pattern.as_ref(), &cwd, &person()),
+                    )
+                }
                 Request::Checkpoint { name } => respond(stream, checkpoint(&self.gate, name)),
                 Request::Hold => {
                     let _hold = self.gate.hold();
@@ -152,9 +158,9 @@ impl Server {
     }
 }
 
-fn inform(gate: &Gate, inquiry: Inquiry) -> Result<String> {
+fn inform(gate: &Gate, record: &Record, inquiry: Inquiry) -> Result<String> {
     match inquiry {
-        Inquiry::Why { path } => Ok(gate.policy().explain(Path::new(&path))),
+        Inquiry::Why { path } => Ok(gate.policy().explain(&record.unmirrored(path))),
         Inquiry::Brief => Ok(gate.policy().brief()),
         Inquiry::Checkpoint { name } => checkpoint(gate, name),
     }
