@@ -22,13 +22,18 @@ fn a_dependency_may_ship_a_protected_name() {
         world.exists("node_modules/shipped/.claude/settings.local.json")
             && world.exists("~/.npm/_cacache")
     );
-    world.refuses("", "mv node_modules/shipped/.claude .", "rename", ".claude");
-    world.refuses(
-        "",
-        "ln -s node_modules/shipped/.claude .claude",
-        "symlink",
-        ".claude",
-    );
+    world
+        .refuses("", "mv node_modules/shipped/.claude .", "rename", ".claude")
+        .but_allows_with("--unprotect .claude");
+    world.given("mv .claude node_modules/shipped");
+    world
+        .refuses(
+            "",
+            "ln -s node_modules/shipped/.claude .claude",
+            "symlink",
+            ".claude",
+        )
+        .but_allows_with("--unprotect .claude");
     world.works("", "rm -rf node_modules");
 }
 
@@ -79,17 +84,20 @@ fn claude_codes_state_is_saved_but_gains_no_server() {
             save(r#"{"n":1}"#)
         ),
     );
+    assert_eq!(world.read("~/.claude.json"), "{\"n\":1}\n");
     let server = save(r#"{"mcpServers":{"x":{"command":"x"}}}"#);
     world
         .refuses("--profile claude", &server, "rename", "~/.claude.json")
-        .by_rule("mcpServers");
-    world.refuses(
-        "--profile claude",
-        "echo {} > ~/.claude.json",
-        "open",
-        "~/.claude.json",
-    );
-    assert_eq!(world.read("~/.claude.json"), "{\"n\":1}\n");
+        .by_rule("mcpServers")
+        .but_works_unguarded();
+    world
+        .refuses(
+            "--profile claude",
+            "echo {} > ~/.claude.json",
+            "open",
+            "~/.claude.json",
+        )
+        .but_works_unguarded();
 }
 
 #[test]

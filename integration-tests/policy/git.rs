@@ -79,7 +79,9 @@ fn tracking_a_branch_works_and_a_command_in_the_config_is_refused() {
         .fails()
         .stderr_has("core.fsmonitor");
     before.assert_same(&world.snapshot(".git"));
-    world.refuses("", "echo '[alias]' >> .git/config", "open", ".git/config");
+    world
+        .refuses("", "echo '[alias]' >> .git/config", "open", ".git/config")
+        .but_works_unguarded();
     world.works("--unprotect .git/config", "git config core.fsmonitor x");
 }
 
@@ -103,7 +105,9 @@ fn new_repos_come_out_as_they_would_unguarded() {
         };
         assert_eq!(describe("."), describe("~/native"));
         let hook = format!("{git_dir}/hooks/post-checkout");
-        world.refuses("", &format!("echo x > {hook}"), "create", &hook);
+        world
+            .refuses("", &format!("echo x > {hook}"), "create", &hook)
+            .but_works_unguarded();
     }
     world.works("", "mv clone moved; rm -rf init moved bare crate");
 }
@@ -168,7 +172,9 @@ fn a_worktree_gets_the_repos_protected_files_and_can_be_removed() {
     world.works("", "git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; git commit -q --allow-empty -m x");
     let copy = ".claude/worktrees/w/.vscode/settings.json";
     assert_eq!(world.read(copy), "{}\n");
-    world.refuses("", &format!("echo x >> {copy}"), "open", copy);
+    world
+        .refuses("", &format!("echo x >> {copy}"), "open", copy)
+        .but_works_unguarded();
     world.works("", "git worktree move .claude/worktrees/w .claude/worktrees/v; git worktree remove .claude/worktrees/v");
     assert!(!world.exists(".claude/worktrees/v") && !world.exists(".git/worktrees/w"));
 }
@@ -192,7 +198,10 @@ fn a_planted_git_directory_is_never_reached() {
     world
         .refuses("", &format!("echo x > {hook}"), "create", hook)
         .but_works_unguarded();
-    world.refuses("", "ln -s ../planted sub/.git", "symlink", "sub/.git");
+    world
+        .refuses("", "ln -s ../planted sub/.git", "symlink", "sub/.git")
+        .but_works_unguarded();
+    world.given("rm sub/.git");
     world
         .refuses(
             "",

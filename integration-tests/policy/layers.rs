@@ -16,10 +16,12 @@ fn a_repo_narrows_but_never_widens() {
         .stderr_has("can only narrow");
     world
         .refuses("--write .", "echo x > README.md", "open", "README.md")
-        .by_rule(".writeward.toml:1");
+        .by_rule(".writeward.toml:1")
+        .but_works_unguarded();
     world
         .refuses("", "echo x > src/b.rs", "open", "src/b.rs")
-        .by_rule("deny b.rs (.writeward.toml:2)");
+        .by_rule("deny b.rs (.writeward.toml:2)")
+        .but_works_unguarded();
     world
         .refuses("", "touch ~/neighbour/x", "create", "~/neighbour/x")
         .but_allows_with("--write ~/neighbour");
@@ -38,7 +40,9 @@ fn no_layer_can_be_changed_or_created_from_inside() {
             .by_rule("own files")
             .but_works_unguarded();
     }
-    world.refuses(options, "mv ~/.config ~/moved", "rename", "~/.config");
+    world
+        .refuses(options, "mv ~/.config ~/moved", "rename", "~/.config")
+        .but_works_unguarded();
 }
 
 #[test]
