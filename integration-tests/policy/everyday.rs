@@ -34,6 +34,7 @@ fn a_dependency_may_ship_a_protected_name() {
             ".claude",
         )
         .but_allows_with("--unprotect .claude");
+    world.given("rm .claude");
     world.works("", "rm -rf node_modules");
 }
 

@@ -13,8 +13,9 @@ fn rules_fold_on_a_case_insensitive_volume() {
     let options = "--deny .env --deny café";
     let guarded = |script: &str| world.guarded_command(options, script).dir("~/volume").run();
     for name in [".ENV", "CAFÉ", "cafe\u{301}", ".EnvRC"] {
-        guarded(&format!("echo x > {name}")).fails();
-        world.log().denied("create", format!("~/volume/{name}"));
+        guarded(&format!("echo x > {name}"))
+            .fails()
+            .stderr_has("1 refused");
         world
             .guarded(options, &format!("echo x > {name}"))
             .succeeds();

@@ -7,10 +7,10 @@ const ADD_SUBMODULE: &str =
 
 #[test]
 fn a_linked_worktree_commits_while_the_main_checkout_stays_read_only() {
-    let world = World::new();
+    let mut world = World::new();
     world.given("git worktree add -q ../w");
-    world.works_in(
-        "~/w",
+    world.repo = world.path("~/w");
+    world.works(
         "",
         "echo x > new; git add new; git commit -qm x; git switch -qc b; git stash list; git gc -q",
     );
@@ -24,29 +24,25 @@ fn a_linked_worktree_commits_while_the_main_checkout_stays_read_only() {
         "~/w/.git",
     ] {
         world
-            .refuses(
-                "--repo ~/w",
-                &format!("echo x >> {name}"),
-                "open|create",
-                name,
-            )
+            .refuses("", &format!("echo x >> {name}"), "open|create", name)
             .but_works_unguarded();
     }
 }
 
 #[test]
 fn a_git_file_that_points_at_a_strangers_repo_earns_no_grant() {
-    let world = World::new();
+    let mut world = World::new();
     world.write("~/w/.git", "gitdir: ../neighbour/.git\n");
+    world.repo = world.path("~/w");
     world
         .refuses(
-            "--repo ~/w",
-            "git -C ~/w branch b",
+            "",
+            "git branch b",
             "create",
             "~/neighbour/.git/refs/heads/b.lock",
         )
         .saying("does not name this checkout")
-        .but_allows_with("--repo ~/w --write ~/neighbour/.git");
+        .but_allows_with("--write ~/neighbour/.git");
 }
 
 #[test]
@@ -90,11 +86,11 @@ fn new_repos_come_out_as_they_would_unguarded() {
     let world = World::new();
     let cargo = quote(env!("CARGO"));
     let script = format!(
-        "git init -q init; git clone -q ~/neighbour clone; git init -q --bare bare; {cargo} new -q --vcs git crate"
+        "git init -q init; git clone -q ~/neighbour clone; git init -q --bare bare; {cargo} new -q --vcs git package"
     );
     world.given(&format!("mkdir ~/native; cd ~/native; {script}"));
     world.works("", &script);
-    for git_dir in ["init/.git", "clone/.git", "bare", "crate/.git"] {
+    for git_dir in ["init/.git", "clone/.git", "bare", "package/.git"] {
         let describe = |root| {
             world
                 .sh(&format!(
@@ -109,7 +105,7 @@ fn new_repos_come_out_as_they_would_unguarded() {
             .refuses("", &format!("echo x > {hook}"), "create", &hook)
             .but_works_unguarded();
     }
-    world.works("", "mv clone moved; rm -rf init moved bare crate");
+    world.works("", "mv clone moved; rm -rf init moved bare package");
 }
 
 #[test]
@@ -139,7 +135,7 @@ fn history_can_be_rewritten_and_tidied() {
         git switch -q main; echo m > m; git add m; git commit -qm m; git tag -am v v
         git switch -q topic; git rebase -q --strategy ort main; GIT_SEQUENCE_EDITOR=~/reword git rebase -qi main
         echo x >> m; echo u > u; git stash -qu; git stash pop -q; git checkout -q m
-        git switch -qc side main; git cherry-pick -X ours main..topic; git revert --no-edit HEAD; git commit -qam x -- m || :
+        git switch -qc side main; git cherry-pick -X ours main..topic; git revert --no-edit HEAD
         git switch -q main; git merge -q --no-ff --no-edit topic; git notes add -m n
         git bisect start HEAD v; git bisect reset; git format-patch -1 --stdout topic | (git switch -qc am v; git am -q)
         git sparse-checkout set src; git sparse-checkout disable; git update-index --split-index
@@ -175,6 +171,7 @@ fn a_worktree_gets_the_repos_protected_files_and_can_be_removed() {
     world
         .refuses("", &format!("echo x >> {copy}"), "open", copy)
         .but_works_unguarded();
+    world.given("git -C .claude/worktrees/w checkout -q .");
     world.works("", "git worktree move .claude/worktrees/w .claude/worktrees/v; git worktree remove .claude/worktrees/v");
     assert!(!world.exists(".claude/worktrees/v") && !world.exists(".git/worktrees/w"));
 }

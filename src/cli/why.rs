@@ -1,13 +1,13 @@
 //! `writeward why`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::brief::PolicyChoice;
-use crate::policy;
+use crate::policy::{self, Policy};
 
 /// Explain the verdict on a path: the rule, its source, and how to change it
 ///
@@ -29,8 +29,23 @@ pub fn why(args: WhyArgs) -> Result<ExitCode> {
     let path = policy::real_path(&args.path)?;
     let text = match args.policy.enclosing_session() {
         Some(session) => session.why(&path)?,
-        None => args.policy.load()?.explain(&path),
+        None => {
+            let policy = args.policy.load()?;
+            policy.explain(&path) + &lane_note(&policy, &path).unwrap_or_default()
+        }
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Where namespaces are available, a lane answers before the policy is asked.
+#[cfg(target_os = "linux")]
+fn lane_note(policy: &Policy, path: &Path) -> Option<String> {
+    let layout = crate::confine::namespaces::Layout::plan(policy, None, &[]).ok()?;
+    Some(format!("  note     {}\n", layout.describe(path)?))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn lane_note(_: &Policy, _: &Path) -> Option<String> {
+    None
 }

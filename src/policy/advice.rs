@@ -70,17 +70,21 @@ impl Policy {
                 shell_word(self.pattern_for(unlocked))
             );
         }
-        let repo_git = self.repo().join(".git");
-        let in_git_dir = path.starts_with(&repo_git)
-            || self
-                .layout
-                .places
-                .shared_git_dir(self.repo())
-                .is_some_and(|dir| path.starts_with(dir));
-        format!(
-            "--write {}",
-            shell_word(self.pattern_for(if in_git_dir { &repo_git } else { path }))
-        )
+        let places = &self.layout.places;
+        let git_dir = self
+            .layout
+            .git_dirs
+            .iter()
+            .filter(|dir| path.starts_with(dir))
+            .min();
+        let grant = match git_dir {
+            Some(dir) if places.shared_git_dir(self.repo()) == Some(dir) => {
+                &self.repo().join(".git")
+            }
+            Some(dir) => dir,
+            None => path,
+        };
+        format!("--write {}", shell_word(self.pattern_for(grant)))
     }
 
     fn is_git_config(&self, path: &Path) -> bool {

@@ -47,6 +47,8 @@ pub enum Effect {
     Grant,
     /// A grant that a profile makes for an agent's state or a tool's cache.
     State,
+    /// A directory that a profile lets its agent make, but not fill.
+    EmptyDir,
     /// A grant made while the session runs.
     Live,
     /// Taken out of the write set while the session runs.
@@ -91,8 +93,8 @@ impl Effect {
                 RuleKind::Protection
             }
             Revoked | Narrowed | Excluded => RuleKind::OutsideWriteSet,
-            Uncover | Unprotect | Scope | Grant | State | Live | GitGrant | Within | Beside
-            | Scratch | Ask | Expect | NoUndo => RuleKind::WriteSet,
+            Uncover | Unprotect | Scope | Grant | State | EmptyDir | Live | GitGrant | Within
+            | Beside | Scratch | Ask | Expect | NoUndo => RuleKind::WriteSet,
         }
     }
 }

@@ -193,7 +193,12 @@ impl Policy {
             live.or_else(|| find(lasting))
                 .or_else(|| find(Effect::State))
         };
-        rule.ok_or(&*OUTSIDE)
+        let empty_dir = match act {
+            Act::PlaceDirectory if hits.exact(Effect::EmptyDir) => hits.covering(Effect::EmptyDir),
+            Act::PlaceDirectory => hits.beneath(Effect::EmptyDir),
+            _ => None,
+        };
+        rule.or(empty_dir).ok_or(&*OUTSIDE)
     }
 
     /// Whether the path has a temp-shaped name and lies beside a writable file.

@@ -119,7 +119,17 @@ fn classify(first: &[u8], rest: &[&[u8]]) -> Entry {
         [] if any(&["config.lock", "config.worktree.lock"]) => Entry::State,
         [] if any(&["commondir"]) => Entry::Commondir,
         [] if any(&["hooks"]) => Entry::HooksDir,
-        [] if any(&["info", "modules", "worktrees", "branches", "remotes"]) => Entry::Container,
+        [] if any(&[
+            "info",
+            "modules",
+            "worktrees",
+            "branches",
+            "remotes",
+            "glab-cli",
+        ]) =>
+        {
+            Entry::Container
+        }
         [name] if any(&["hooks"]) && ends_with(name, ".sample") => Entry::SampleHook,
         [name, ..] if any(&["info"]) && !is(name, "attributes") => Entry::State,
         _ if any(&[

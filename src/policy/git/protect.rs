@@ -61,7 +61,7 @@ impl Policy {
             {
                 vet(Vetting::GitPointer)
             }
-            (Entry::Root, Act::Remove { .. }) if is_own => Some(Outcome::Deny),
+            // What such a directory holds keeps it from being moved or removed.
             (Entry::Root | Entry::Container, _) if on_directory => None,
             (Entry::Probe, _) if on_directory && place.owner == Owner::Submodule => None,
             (Entry::Config, _) if writes_file => vet(Vetting::GitConfig),

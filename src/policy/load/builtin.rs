@@ -163,6 +163,7 @@ impl Compiler<'_> {
             );
             if effect != Effect::State {
                 let key = match effect {
+                    Effect::EmptyDir => "mkdir",
                     Effect::Scratch => "scratch",
                     Effect::Unprotect => "unprotect",
                     _ => "expect",

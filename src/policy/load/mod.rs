@@ -272,6 +272,7 @@ impl<'a> Loader<'a> {
                     &profile.write,
                     !writes && !profile.is_agent(),
                 ),
+                (Effect::EmptyDir, &profile.mkdir, true),
                 (Effect::Scratch, &profile.scratch, true),
                 (
                     Effect::Scratch,

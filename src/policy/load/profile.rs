@@ -61,6 +61,7 @@ pub struct Profile {
 
     pub state: Vec<String>,
     pub write: Vec<String>,
+    pub mkdir: Vec<String>,
     pub scratch: Vec<String>,
     pub sandbox_scratch: Vec<String>,
     pub unprotect: Vec<String>,

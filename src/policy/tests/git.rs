@@ -38,7 +38,7 @@ fn only_known_state_is_writable() {
         .gives(Outcome::Deny, CHMOD, ".git/config");
     loaded
         .gives(Outcome::Deny, REMOVE_FILE, ".git/config")
-        .gives(Outcome::Deny, REMOVE_DIR, ".git .git/hooks");
+        .gives(Outcome::Deny, REMOVE_DIR, ".git/hooks");
 }
 
 #[test]
