@@ -39,6 +39,19 @@ fn a_dependency_may_ship_a_protected_name() {
 }
 
 #[test]
+fn what_npx_installs_lasts_for_the_session() {
+    let world = World::new();
+    world.write(
+        "~/package/package.json",
+        r#"{"name": "tool", "version": "1.0.0", "bin": "tool"}"#,
+    );
+    world.write_program("~/package/tool", "#!/bin/sh\necho ran\n");
+    world.given("cd; tar czf tool.tgz package");
+    world.sh("writeward run --fail-on-deny -- npx --yes --offline --no-update-notifier --package ~/tool.tgz tool").succeeds().prints("ran\n");
+    world.sh("ls -A ~/.npm/_npx").succeeds().prints("");
+}
+
+#[test]
 fn a_dot_is_the_package_that_the_session_starts_in() {
     let world = World::new();
     world.given("mkdir -p packages/web packages/api");

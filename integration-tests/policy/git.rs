@@ -104,6 +104,7 @@ fn new_repos_come_out_as_they_would_unguarded() {
         world
             .refuses("", &format!("echo x > {hook}"), "create", &hook)
             .but_works_unguarded();
+        world.given(&format!("rm {hook}"));
     }
     world.works("", "mv clone moved; rm -rf init moved bare package");
 }
