@@ -155,6 +155,11 @@ impl Net {
 }
 
 impl Policy {
+    /// Whether a refused connection to `host` is left out of the summary.
+    pub fn expects_host(&self, host: &str) -> bool {
+        self.layout.expected_hosts.contains(&normalize(host).0)
+    }
+
     /// The verdict for a connection to `host`, which is a name or a literal address.
     pub fn judge_host(&self, host: &str, port: u16) -> Verdict<'_> {
         let Net::Closed(rules) = self.net() else {

@@ -60,6 +60,7 @@ struct Layout {
     fast_dirs: Vec<PathBuf>,
     sockets: Vec<PathBuf>,
     net: Net,
+    expected_hosts: Vec<String>,
     variables: environment::VariableRules,
     review: bool,
     profiles: Vec<String>,

@@ -115,6 +115,10 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
             around,
             &mut loader.warnings,
         )?,
+        expected_hosts: in_force
+            .iter()
+            .flat_map(|profile| profile.expect_hosts.clone())
+            .collect(),
         variables,
         review: launch.review,
         profiles: layers.profiles.iter().map(ToString::to_string).collect(),

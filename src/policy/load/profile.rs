@@ -66,6 +66,7 @@ pub struct Profile {
     pub sandbox_scratch: Vec<String>,
     pub unprotect: Vec<String>,
     pub expect: Vec<String>,
+    pub expect_hosts: Vec<String>,
     pub hide: Vec<String>,
     pub uncover: Vec<String>,
     pub hosts: Vec<String>,
