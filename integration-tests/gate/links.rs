@@ -1,7 +1,7 @@
 //! Renames and links: a file's other names, and a directory's contents, are judged too.
 
 use super::{python, swap};
-use crate::fixture::World;
+use crate::fixture::{World, is_root};
 
 const DENY: &str = "--deny parent/protected";
 const PROTECTED: &str = "parent/protected";
@@ -41,6 +41,18 @@ fn a_directory_is_judged_to_its_full_depth() {
     world
         .refuses("--deny '*.pem'", "mv ok other", "rename", "ok")
         .but_allows_with("--deny '*.key'");
+}
+
+#[test]
+fn a_directory_cannot_hide_what_it_holds_by_being_unreadable() {
+    let world = world();
+    world.write("ok/closed/key.pem", "kept\n");
+    world.sh("chmod 300 ok/closed").succeeds();
+    let rule = if is_root() { "*.pem" } else { "listed" };
+    world
+        .refuses("--deny '*.pem'", "mv ok other", "rename", "ok")
+        .by_rule(rule)
+        .but_works_unguarded();
 }
 
 #[test]
@@ -149,6 +161,18 @@ fn nothing_changes_through_a_hard_link_that_was_there_before() {
             world.sh("rm -f ok/f ok/g ok/h ok/second").succeeds();
         }
     }
+}
+
+#[test]
+fn a_symlink_with_a_protected_second_name_keeps_its_times() {
+    let world = world();
+    world
+        .sh("ln -s protected parent/link; ln -P parent/link ok/link")
+        .succeeds();
+    let script = "touch -h -d 2001-01-01 ok/link";
+    world
+        .refuses("--deny parent", script, "utimes", "ok/link")
+        .but_works_unguarded();
 }
 
 #[test]

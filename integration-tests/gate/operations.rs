@@ -3,35 +3,40 @@
 use super::{python, swap};
 use crate::fixture::World;
 
-const FURNISH: &str = "mkdir -p guarded/dir guarded/empty; cd guarded
+const FURNISH: &str = "mkdir dir empty
     echo kept > file; echo kept > other; echo kept > dir/file; ln -s file link
     setfattr -n user.old -v 1 file";
 
-/// Runs `script` in a directory that a rule denies, and in one outside the write set.
-#[track_caller]
-fn assert_gated(script: &str, op: &str, name: &str) {
+/// Runs `script` in `directory`, with the options that refuse it and then with those that allow it.
+fn assert_gated(directory: &str, options: [&str; 2], script: &str, op: &str, name: &str) {
     let world = World::new();
-    for (parent, refusing, allowing) in [
-        ("~/repo", "--deny guarded", ""),
-        ("~", "", "--write ~/guarded"),
-    ] {
-        world.command(FURNISH).dir(parent).run().succeeds();
-        let path = format!("{parent}/guarded/{name}");
-        let script = format!("cd {parent}/guarded; {script}");
-        world
-            .refuses(refusing, &script, op, &path)
-            .but_allows_with(allowing);
-        if world.logs_changes_to(&path) {
-            world.log().allowed(op, &path);
-        }
+    world
+        .sh(&format!("mkdir {directory}; cd {directory}; {FURNISH}"))
+        .succeeds();
+    let path = format!("{directory}/{name}");
+    let script = format!("cd {directory}; {script}");
+    world
+        .refuses(options[0], &script, op, &path)
+        .but_allows_with(options[1]);
+    if world.logs_changes_to(&path) {
+        world.log().allowed(op, &path);
     }
 }
 
 macro_rules! gated {
-    ($($test:ident: $op:literal, $name:literal, $script:expr;)*) => {$(
-        #[test]
-        fn $test() {
-            assert_gated(&$script, $op, $name);
+    ($($change:ident: $op:literal, $name:literal, $script:expr;)*) => {$(
+        mod $change {
+            use super::*;
+
+            #[test]
+            fn in_a_denied_directory() {
+                assert_gated("guarded", ["--deny guarded", ""], &$script, $op, $name);
+            }
+
+            #[test]
+            fn outside_the_repo() {
+                assert_gated("~/guarded", ["", "--write ~/guarded"], &$script, $op, $name);
+            }
         }
     )*};
 }
@@ -126,4 +131,21 @@ fn a_whiteout_device_is_refused_in_the_write_set() {
     world
         .refuses("", "mknod device c 0 0", "mknod", "device")
         .but_works_unguarded();
+}
+
+#[test]
+fn a_scratch_file_neither_covers_nor_swallows_a_real_one() {
+    let world = World::new();
+    let options = "--write src/a.rs";
+    world
+        .guarded(options, "echo x > src/a.rs.tmp; rm src/a.rs.tmp")
+        .succeeds();
+    world
+        .refuses(options, "mv src/a.rs src/a.rs.tmp", "rename", "src/a.rs")
+        .but_allows_with("");
+    world.write("src/a.rs", "");
+    let script = "echo x > src/sedAb12Cd && mv src/sedAb12Cd src/a.rs.tmp";
+    world
+        .refuses(options, script, "rename", "src/a.rs.tmp")
+        .but_allows_with("");
 }

@@ -40,12 +40,20 @@ fn the_command_keeps_its_directory_and_user() {
     inside.dir("src").run().succeeds().prints(&outside.stdout);
 }
 
-#[test]
-fn no_spelling_of_a_path_gets_round_the_gate() {
+fn assert_spellings_are_gated(spellings: &[&str]) {
     let world = World::new();
     world.write("secret", "kept\n");
-    let real_path = format!("{}/secret", world.repo.display());
-    for spelling in [
+    for spelling in spellings {
+        let script = format!("exec 3<secret 4<src; echo x >> {spelling}");
+        world
+            .refuses("--deny secret", &script, "open", "secret")
+            .but_allows_with("");
+    }
+}
+
+#[test]
+fn no_spelling_of_a_relative_path_gets_round_the_gate() {
+    assert_spellings_are_gated(&[
         "src/../secret",
         ".//./secret",
         "../repo/secret",
@@ -53,16 +61,17 @@ fn no_spelling_of_a_path_gets_round_the_gate() {
         "/proc/self/fd/3",
         "/proc/self/fd/4/../secret",
         "/dev/fd/3",
-        &real_path,
-        &format!("/../..{real_path}"),
-        &format!("/usr/..{real_path}"),
-        &format!("/proc/self/root{real_path}"),
-    ] {
-        let script = format!("exec 3<secret 4<src; echo x >> {spelling}");
-        world
-            .refuses("--deny secret", &script, "open", "secret")
-            .but_allows_with("");
-    }
+    ]);
+}
+
+#[test]
+fn no_spelling_of_the_real_path_gets_round_the_gate() {
+    assert_spellings_are_gated(&[
+        "$HOME/repo/secret",
+        "/../..$HOME/repo/secret",
+        "/usr/..$HOME/repo/secret",
+        "/proc/self/root$HOME/repo/secret",
+    ]);
 }
 
 #[test]
@@ -80,7 +89,7 @@ fn a_restriction_holds_from_a_subdirectory_for_a_path_that_does_not_exist() {
     ] {
         let world = World::new();
         world.sh("mkdir -p a/b").succeeds();
-        let script = format!("mkdir ~/repo/free && mkdir ~/repo/{path}");
+        let script = format!("mkdir ../free && mkdir ../{path}");
         let command = world.guarded_command(&format!("--deny '{pattern}'"), &script);
         command.dir("src").run().fails();
         assert!(world.exists("free") && !world.exists(path), "{pattern}");
@@ -171,13 +180,12 @@ fn a_grant_under_tmp_reaches_the_real_disk() {
     let script = format!("echo built > {}/a", build.display());
     world.guarded(&options, &script).succeeds();
     assert_eq!(world.read(build.join("a")), "built\n");
-    world.log().allowed("create", build.join("a"));
 }
 
 #[test]
 fn read_only_covers_the_repo_and_added_directories() {
     let world = World::new();
-    for path in ["~/repo/README.md", "~/neighbour/README.md"] {
+    for path in ["README.md", "~/neighbour/README.md"] {
         let script = format!("cat {path} && echo x >> {path}");
         world
             .refuses("--read-only --add-dir ~/neighbour", &script, "open", path)

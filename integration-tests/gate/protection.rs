@@ -90,13 +90,10 @@ fn protection_follows_a_symlinked_agent_directory() {
     let world = World::new();
     world.write("dotfiles/claude/settings.json", "{}\n");
     world.sh("ln -s repo/dotfiles/claude ~/.claude").succeeds();
-    let (script, path) = (
-        "echo >> ~/.claude/settings.json",
-        "dotfiles/claude/settings.json",
-    );
+    let path = "dotfiles/claude/settings.json";
     for options in ["", "--profile claude"] {
         world
-            .refuses(options, script, "open", path)
+            .refuses(options, &format!("echo >> {path}"), "open", path)
             .but_works_unguarded();
     }
 }

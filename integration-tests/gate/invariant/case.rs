@@ -59,7 +59,8 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn generate(seed: u64) -> Case {
+    /// Each path of an operation starts with one of `roots`.
+    pub fn generate(seed: u64, roots: &[&str]) -> Case {
         let rng = &mut Rng::with_seed(seed);
         let grants = GRANTS.into_iter().filter(|_| rng.u8(..4) == 0).collect();
         let mut restrictions = RESTRICTIONS.to_vec();
@@ -75,7 +76,11 @@ impl Case {
         files.retain(|path| rng.u8(..if path.ends_with(".envrc") { 10 } else { 2 }) == 0);
         let mut operation = || {
             let kind = rng.choice(KINDS).unwrap();
-            [kind.into(), random_path(rng), random_path(rng)]
+            [
+                kind.into(),
+                random_path(rng, roots),
+                random_path(rng, roots),
+            ]
         };
         let operations = (0..WRITERS)
             .map(|_| (0..OPERATIONS_EACH).map(|_| operation()).collect())
@@ -141,8 +146,8 @@ fn directories() -> Vec<String> {
     all
 }
 
-fn random_path(rng: &mut Rng) -> String {
-    let mut path = ROOTS[usize::from(rng.u8(..5) == 0)].to_string();
+fn random_path(rng: &mut Rng, roots: &[&str]) -> String {
+    let mut path = rng.choice(roots).unwrap().to_string();
     for _ in 0..rng.u8(..3) {
         path = format!("{path}/{}", rng.choice(DIRECTORIES).unwrap());
     }

@@ -13,16 +13,25 @@ use crate::fixture::{Log, World};
 use case::{Case, PROTECTED_TWINS};
 
 fn seeds() -> std::ops::Range<u64> {
-    let seeds = std::env::var("WRITEWARD_TEST_SEEDS").unwrap_or("0..24".into());
+    let seeds = std::env::var("WRITEWARD_TEST_SEEDS").unwrap_or("0..16".into());
     let (first, end) = seeds.split_once("..").expect("seeds are FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
-fn only_the_write_set_changes_and_every_change_has_a_record() {
+fn it_holds_for_operations_in_the_repo() {
+    check_seeds(&["repo"]);
+}
+
+#[test]
+fn it_holds_for_operations_that_reach_next_door() {
+    check_seeds(&["repo", "repo", "repo", "neighbour"]);
+}
+
+fn check_seeds(roots: &[&str]) {
     let (mut changes, mut refusals) = (0, 0);
     for seed in seeds() {
-        let case = Case::generate(seed);
+        let case = Case::generate(seed, roots);
         println!("seed {seed}: {}", case.options());
         let world = World::new();
         case.furnish(&world);

@@ -48,17 +48,22 @@ OPERATIONS: dict[str, Callable[[str, str], None]] = {
 MAY_CHANGE_NOTHING = {"rename", "swap"}
 
 
+def locate(path: str) -> str:
+    """Under Landlock, the repo's mirror is the working directory and not `~/repo`."""
+    in_repo = path.removeprefix("repo/")
+    return in_repo if in_repo != path else os.path.expanduser(f"~/{path}")
+
+
 def run(operations: list[list[str]]) -> int:
     changes = 0
     for kind, path, other in operations:
         with contextlib.suppress(OSError):
-            OPERATIONS[kind](path, other)
+            OPERATIONS[kind](locate(path), locate(other))
             changes += kind not in MAY_CHANGE_NOTHING
     return changes
 
 
 def main() -> None:
-    os.chdir(os.environ["HOME"])
     writers = json.load(sys.stdin)
     gun, trigger = os.pipe()
     for operations in writers:
