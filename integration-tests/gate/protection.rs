@@ -92,6 +92,8 @@ fn protection_follows_a_symlinked_agent_directory() {
     world.sh("ln -s repo/dotfiles/claude ~/.claude").succeeds();
     let path = "dotfiles/claude/settings.json";
     for options in ["", "--profile claude"] {
+        // Under Landlock, a first start makes the directories that the profile grants.
+        world.guarded(options, "true").succeeds();
         world
             .refuses(options, &format!("echo >> {path}"), "open", path)
             .but_works_unguarded();
