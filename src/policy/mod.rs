@@ -18,6 +18,7 @@ mod hosts;
 mod index;
 mod judge;
 mod lanes;
+mod links;
 mod live;
 mod load;
 mod pattern;

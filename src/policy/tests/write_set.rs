@@ -263,3 +263,35 @@ fn a_remedy_names_flags_that_work() {
             .allows(name);
     }
 }
+
+#[test]
+fn a_deep_symlink_passes_its_restriction_on_once_it_is_read() {
+    let site = Site::new();
+    let links = [
+        ("p/q/.env", "~/secret"),
+        ("p/q/k.pem", "key"),
+        ("p/q/.envrc", "rc"),
+        ("p/q/.claude", "shared"),
+        ("p/q/.git/hooks/pre-push", "check"),
+        ("p/q/conf", "settings"),
+    ];
+    links
+        .iter()
+        .for_each(|(link, target)| site.link(link, target));
+    site.link("p/q/plain", "src");
+    site.link("p/node_modules/x/.envrc", "src");
+    let mut loaded = site.load("--hide .env --deny *.pem --deny **/conf/prod");
+    let targets = "key rc shared/settings.json check settings/prod";
+    loaded.allows(targets).hides(false, "~/secret");
+    for (link, _) in links {
+        loaded.policy = loaded.policy.through_link(&site.path(link)).expect(link);
+        assert!(loaded.policy.through_link(&site.path(link)).is_none());
+    }
+    loaded
+        .refuses(targets)
+        .hides(true, "~/secret")
+        .allows("shared/x settings/dev");
+    for link in ["p/q/plain", "p/node_modules/x/.envrc", "/bin"] {
+        assert!(loaded.policy.through_link(&site.path(link)).is_none());
+    }
+}
