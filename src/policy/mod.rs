@@ -42,6 +42,8 @@ pub use judge::OUTSIDE_WRITE_SET;
 pub use load::{REPO_POLICY, find_repo, load, real_path};
 pub use pattern::{Pattern, Segment};
 pub use scratch::{is_temp_shaped, saved_through};
+#[cfg(test)]
+pub use tests::Site;
 pub use verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
 
 /// Everything that a session may and may not do. Cheap to clone.

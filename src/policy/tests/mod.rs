@@ -33,7 +33,7 @@ struct Line {
 }
 
 /// A home with a git repo in it. Names are `~/x`, `/x`, or `x` in the repo.
-struct Site {
+pub struct Site {
     _root: tempfile::TempDir,
     repo: PathBuf,
     around: Surroundings,
@@ -45,7 +45,7 @@ struct Loaded<'a> {
 }
 
 impl Site {
-    fn new() -> Site {
+    pub fn new() -> Site {
         Site::with_repo("repo")
     }
 
@@ -70,11 +70,11 @@ impl Site {
         site
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.around.path(name.as_ref(), &self.repo)
     }
 
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
     }
@@ -88,7 +88,7 @@ impl Site {
         self.around.variables.insert(variable.into(), value.into());
     }
 
-    fn try_load(&self, line: &str) -> anyhow::Result<Policy> {
+    pub fn try_load(&self, line: &str) -> anyhow::Result<Policy> {
         let Line {
             review,
             flags,
