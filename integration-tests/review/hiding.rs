@@ -20,7 +20,9 @@ fn a_hidden_file_is_listed_but_its_reads_are_refused_and_logged() {
 
 #[test]
 fn no_rename_or_link_uncovers_a_hidden_file() {
-    for script in [
+    // Root without capabilities cannot map itself into a nested namespace.
+    let nested = (!is_root()).then_some("bwrap --dev-bind / / --bind conf /tmp cat /tmp/key");
+    let scripts = [
         "mv conf/key open && cat open",
         "mv conf open && cat open/key",
         "ln conf/key open && cat open",
@@ -30,8 +32,8 @@ fn no_rename_or_link_uncovers_a_hidden_file() {
         "cat 0<>conf/key",
         "cat /proc/self/root$PWD/conf/key",
         "mv conf/key conf/key.tmp.1.abcdefabcdef && cat conf/key.tmp.*",
-        "bwrap --dev-bind / / --bind conf /tmp cat /tmp/key",
-    ] {
+    ];
+    for script in scripts.into_iter().chain(nested) {
         let world = World::new();
         world.write("conf/key", SECRET);
         world

@@ -33,6 +33,24 @@ fn a_listed_host_is_reached_and_logged_with_its_caller() {
 }
 
 #[test]
+fn the_caller_is_found_behind_a_thread_and_an_ipv6_socket() {
+    let client = "import os, socket, threading
+def fetch():
+    proxy = socket.socket(socket.AF_INET6)
+    proxy.connect(('::ffff:127.0.0.1', int(os.environ['http_proxy'].split(':')[2])))
+    proxy.sendall(b'CONNECT a.test:80 HTTP/1.1\\n\\n')
+    proxy.recv(99)
+threading.Thread(target=fetch).start()
+print(os.getpid())";
+    let lab = Lab::new();
+    let outcome = lab.guarded(
+        "--net off",
+        &format!("(python3 -c {}; :); :", quote(client)),
+    );
+    outcome.prints(&lab.connections()[0].ns_pid.unwrap().to_string());
+}
+
+#[test]
 fn an_unlisted_host_is_refused_before_its_name_is_looked_up() {
     let lab = Lab::new();
     for (options, curl) in [("--net off", CURLS[0]), ("--net b.test", CURLS[1])] {

@@ -85,7 +85,7 @@ fn the_summary_says_what_the_ssh_agent_and_docker_would_give_away() {
         .guarded("", &connect("~/docker.sock"))
         .fails()
         .stderr_has("--socket")
-        .stderr_has("root");
+        .stderr_has("writes anywhere");
 }
 
 #[test]

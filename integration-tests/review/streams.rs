@@ -110,3 +110,12 @@ fn connections_are_bounded_and_their_places_come_back() {
         .guarded("--net a.test", &script)
         .prints("512 503\nrecovered");
 }
+
+#[test]
+fn connections_leave_the_mirror_half_of_a_small_descriptor_limit() {
+    let script = format!(
+        "ulimit -n 600; writeward run --net a.test -- python3 -c {}",
+        quote(FLOOD)
+    );
+    Lab::new().sh(&script).prints("150 503\nrecovered");
+}

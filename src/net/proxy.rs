@@ -3,11 +3,12 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::destination::Destination;
 use super::listeners::Listeners;
@@ -21,7 +22,7 @@ use crate::gate::Gate;
 use crate::policy::Net;
 use crate::sys::socket;
 
-const MAX_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: u64 = 512;
 /// For the whole head of a request, however slowly it trickles in.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a refused client may go on sending before it is cut off.
@@ -50,7 +51,9 @@ pub fn serve(listeners: Listeners, gate: Arc<Gate>, init_pid: Option<u32>) -> Re
         upstreams,
         init_pid,
         entrances,
-        connections: AtomicUsize::new(0),
+        connections: AtomicU64::new(0),
+        // Each takes two descriptors, and the mirror must keep at least half.
+        max_connections: MAX_CONNECTIONS.min(getrlimit(Resource::RLIMIT_NOFILE)?.0 / 4),
     });
     let forwards = forwards.into_iter().map(|it| (it, Entrance::Forward));
     for (listener, entrance) in forwards.chain([(main, Entrance::Http)]) {
@@ -76,7 +79,8 @@ struct Proxy {
     upstreams: Upstreams,
     init_pid: Option<u32>,
     entrances: Vec<SocketAddr>,
-    connections: AtomicUsize,
+    connections: AtomicU64,
+    max_connections: u64,
 }
 
 impl Proxy {
@@ -160,14 +164,14 @@ fn refuse(mut client: &TcpStream, refusal: &Refusal) {
     let _ = io::copy(&mut Timed::new(client, LINGER), &mut io::sink());
 }
 
-/// One of the `MAX_CONNECTIONS` places, given back on drop.
+/// The place of one connection, given back on drop.
 struct Slot(Arc<Proxy>);
 
 impl Slot {
     fn take(proxy: &Arc<Proxy>) -> Option<Slot> {
         let taken = proxy.connections.fetch_add(1, Ordering::Relaxed);
         let slot = Slot(Arc::clone(proxy));
-        (taken < MAX_CONNECTIONS).then_some(slot)
+        (taken < proxy.max_connections).then_some(slot)
     }
 
     fn proxy(&self) -> &Proxy {
