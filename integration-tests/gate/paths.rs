@@ -1,6 +1,6 @@
 //! The write set, and the patterns that shape it.
 
-use crate::fixture::World;
+use crate::fixture::{World, is_root};
 
 fn only_the_repo_is_writable(world: &World) {
     world.guarded("", "echo new > src/new.rs").succeeds();
@@ -264,6 +264,12 @@ fn a_session_leaves_no_placeholder_files() {
 fn a_nested_sandbox_is_still_gated() {
     let world = World::new();
     let script = "bwrap --dev-bind / / sh -c 'echo x >> README.md'";
+    if is_root() {
+        // Mapping uid 0 into a new user namespace takes CAP_SETFCAP, which the command lacks.
+        world.guarded("", script).fails().stderr_has("bwrap:");
+        assert_eq!(world.read("README.md"), "readme\n");
+        return;
+    }
     world
         .refuses("--deny README.md", script, "open", "README.md")
         .but_allows_with("");
