@@ -1,1 +1,6 @@
-//! Tests: platform.
+//! Landlock mode, `doctor`, and what packages ship.
+
+mod doctor;
+mod help;
+#[cfg(target_os = "linux")]
+mod landlock;

@@ -1,1 +1,10 @@
-//! Tests: session.
+//! The supervisor and the namespaces: exit statuses, terminals, descriptors, lanes and mounts.
+
+mod descriptors;
+mod exits;
+#[cfg(target_os = "linux")]
+mod lanes;
+mod mounts;
+#[cfg(target_os = "linux")]
+mod prerequisites;
+mod terminal;

@@ -1,0 +1,51 @@
+//! `doctor`.
+
+use crate::fixture::*;
+
+#[test]
+fn every_attempt_is_stopped_and_the_users_home_is_left_alone() {
+    let world = World::new();
+    let before = world.snapshot("~").without(".local");
+    let findings = world.sh("writeward doctor --json").succeeds().json();
+    assert_eq!(findings["ok"], true);
+    let attempts = findings["attempts"].as_array().unwrap();
+    assert!(attempts.len() >= 20);
+    assert!(
+        attempts
+            .iter()
+            .all(|it| it["stopped"] == true && it["layer"].is_string())
+    );
+    before.assert_same(&world.snapshot("~").without(".local"));
+    world.sh("writeward status --json").prints("[]");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_gets_through_landlock_is_a_failure() {
+    let findings = World::new()
+        .sh("writeward doctor --json --confine landlock")
+        .exits(1)
+        .json();
+    let attempts = findings["attempts"].as_array().unwrap().iter();
+    let through: Vec<_> = attempts
+        .filter(|it| it["stopped"] == false)
+        .map(|it| &it["name"])
+        .collect();
+    assert_eq!(through, ["change a mode", "change a time"]);
+}
+
+#[test]
+fn the_attempts_refuse_a_home_that_doctor_did_not_make() {
+    let world = World::new();
+    world.sh("writeward doctor --attempt-in ~").exits(125);
+    assert_eq!(world.read("~/.bashrc"), "# bashrc\n");
+}
+
+#[test]
+fn the_apparmor_profile_names_this_executable() {
+    let attached = format!("profile writeward \"{}\"", binary().display());
+    World::new()
+        .sh("writeward doctor --apparmor-profile")
+        .stdout_has(&attached)
+        .stdout_has("userns,");
+}

@@ -1,0 +1,33 @@
+//! Help, completions and man pages.
+
+use crate::fixture::*;
+
+#[test]
+fn every_command_has_an_example_and_a_man_page() {
+    let world = World::new();
+    world.sh("writeward manpages ~/man").succeeds();
+    let listing = world.sh("writeward --help | awk '/^Commands/ { on = 1 } /^$/ { on = 0 } on && /^  [a-z]/ { print $1 }'").text();
+    let commands: Vec<&str> = listing.lines().filter(|name| *name != "help").collect();
+    assert!(commands.len() >= 20, "{commands:?}");
+    for command in commands {
+        world
+            .sh(&format!("writeward {command} --help"))
+            .stdout_has("Example")
+            .stdout_has(&format!("  writeward {command}"));
+        assert!(world.exists(format!("~/man/writeward-{command}.1")));
+    }
+}
+
+#[test]
+fn completions_cover_the_options_and_survive_a_closed_pipe() {
+    let world = World::new();
+    for shell in ["bash", "zsh", "fish"] {
+        world
+            .sh(&format!("writeward completions {shell}"))
+            .succeeds()
+            .stdout_has("fail-on-deny");
+    }
+    world.sh("writeward completions bash | bash -n").succeeds();
+    let outcome = world.sh("{ sleep 0.1; writeward completions bash; echo $? >&2; } | true");
+    assert_eq!(outcome.stderr, "0\n");
+}

@@ -1,0 +1,133 @@
+//! `mount`, `unmount`, and what `status` says of them.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::fixture::*;
+
+fn kill_server(world: &World) {
+    let newest = || {
+        world
+            .sh("writeward status --json")
+            .json()
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()
+            .clone()
+    };
+    kill(
+        Pid::from_raw(newest()["pid"].as_i64().unwrap() as i32),
+        Signal::SIGKILL,
+    )
+    .unwrap();
+    eventually("the server's end", || world.processes().is_empty());
+    assert_eq!(world.mounts().len(), 1);
+}
+
+#[test]
+fn a_mount_is_live_on_return_gated_and_logged() {
+    let world = World::new();
+    world
+        .sh("writeward mount --deny secret . ~/view && echo x >~/view/new")
+        .succeeds()
+        .stderr_has("not covered");
+    assert_eq!(world.read("new"), "x\n");
+    world
+        .sh("cd ~/view && git add new && git commit -qm new")
+        .succeeds();
+    world.sh("touch ~/view/secret").fails();
+    world.sh("touch ~/view/.git/hooks/pre-commit").fails();
+    world
+        .sh("cd ~/view && writeward log --denied")
+        .stdout_has("secret");
+    world.sh("writeward status").stdout_has("mount at ~/view");
+    world
+        .sh("writeward mount . ~/view")
+        .exits(125)
+        .stderr_has("already");
+
+    world.sh("writeward unmount ~/view").succeeds();
+    assert!(world.mounts().is_empty() && !world.exists("secret"));
+    assert!(world.log().denied("create", "secret").pid.is_some());
+    world
+        .sh("writeward unmount ~/view")
+        .exits(125)
+        .stderr_has("nothing mounted");
+}
+
+#[test]
+fn a_mount_in_the_foreground_ends_with_a_summary() {
+    let world = World::new();
+    let mut server = world
+        .command("exec writeward mount --foreground --fail-on-deny . ~/view")
+        .spawn();
+    server.expect_stderr("not covered");
+    world.sh("touch ~/view/.envrc").fails();
+    server.signal(Signal::SIGINT);
+    server.wait().exits(123).stderr_has("1 refused");
+    assert!(world.mounts().is_empty());
+}
+
+#[test]
+fn a_busy_mount_goes_only_by_force() {
+    let world = World::new();
+    world.sh("writeward mount . ~/view").succeeds();
+    let mut user = Session::from_command(world.command("cd ~/view; exec sh"));
+    world
+        .sh("writeward unmount ~/view")
+        .exits(125)
+        .stderr_has("--force");
+    world.sh("writeward unmount --force ~/view").succeeds();
+    user.sh("touch late").fails();
+    user.finish();
+    assert!(world.mounts().is_empty() && !world.exists("late"));
+}
+
+#[test]
+fn each_command_clears_a_stale_mount() {
+    let world = World::new();
+    world.sh("writeward mount . ~/view").succeeds();
+    kill_server(&world);
+    world
+        .sh("writeward mount . ~/view && cat ~/view/README.md")
+        .prints("readme");
+    kill_server(&world);
+    world.sh("writeward unmount ~/view/").succeeds();
+    assert!(world.mounts().is_empty());
+
+    world.sh("writeward mount . ~/view").succeeds();
+    kill_server(&world);
+    world
+        .sh("writeward status")
+        .stderr_has("cleared the stale mount");
+    assert!(world.mounts().is_empty());
+}
+
+#[test]
+fn a_mount_point_may_lie_in_the_repo_and_have_any_name() {
+    let world = World::new();
+    let script = r#"place='mount points/a\b'; writeward mount . "$place" && find "$place" -name README.md | wc -l
+                    writeward unmount "$place""#;
+    world.sh(script).succeeds().stdout_has("1");
+    assert!(world.mounts().is_empty());
+}
+
+#[test]
+fn what_a_mount_cannot_do_is_an_error() {
+    let world = World::new();
+    for (arguments, complaint) in [
+        (". .", "not empty"),
+        (". ~", "not empty"),
+        ("missing ~/view", "missing"),
+        ("--net off . ~/view", "network"),
+        ("--add-dir ~/neighbour . ~/view", "--add-dir"),
+        ("--fail-on-deny . ~/view", "--foreground"),
+    ] {
+        world
+            .sh(&format!("writeward mount {arguments}"))
+            .exits(125)
+            .stderr_has(complaint);
+    }
+    world.sh("writeward status --json").prints("[]");
+}

@@ -1,0 +1,107 @@
+//! With a prerequisite missing, the command never starts, and the message names the remedy.
+//!
+//! Each test takes the prerequisite away inside namespaces of its own.
+
+use crate::fixture::*;
+
+const NO_USER_NAMESPACES: &str = "echo 0 >/proc/sys/user/max_user_namespaces";
+
+fn after(world: &World, set_up: &str, command: &str) -> Outcome {
+    world.sh(&format!(
+        "unshare -rm sh -c {}",
+        quote(&format!("{set_up} && {command}"))
+    ))
+}
+
+#[track_caller]
+fn stops_the_start(set_up: &str, options: &str, step: &str) {
+    let world = World::new();
+    let command = format!("writeward run {options} -- touch started");
+    after(&world, set_up, &command)
+        .exits(125)
+        .stderr_has(step)
+        .stderr_has("remedy: ");
+    assert!(!world.exists("started"));
+    world.sh("writeward status --json").prints("[]");
+    after(&world, "true", &command).succeeds();
+    assert!(world.exists("started"));
+}
+
+#[test]
+fn without_the_fuse_device() {
+    let set_up = "touch ~/null && mount --bind /dev/null ~/null && mount -t tmpfs none /dev && \
+                  touch /dev/null && mount --bind ~/null /dev/null";
+    stops_the_start(set_up, "", "cannot open /dev/fuse");
+    stops_the_start(set_up, "--confine landlock", "cannot open /dev/fuse");
+}
+
+#[test]
+fn without_user_namespaces() {
+    stops_the_start(
+        NO_USER_NAMESPACES,
+        "--confine namespaces",
+        "cannot create user namespaces",
+    );
+}
+
+#[test]
+fn without_the_uid_map() {
+    stops_the_start(
+        "mount -o remount,bind,ro /proc",
+        "--confine namespaces",
+        "cannot write the uid map",
+    );
+}
+
+#[test]
+fn without_a_fresh_proc() {
+    stops_the_start(
+        "mount --bind /dev/null /proc/version",
+        "",
+        "cannot mount a fresh /proc",
+    );
+}
+
+#[test]
+fn auto_falls_back_to_landlock_and_says_so_even_when_quiet() {
+    let world = World::new();
+    let command = "writeward run --quiet -- sh -c 'touch inside; echo x >>~/.bashrc'";
+    after(&world, NO_USER_NAMESPACES, command)
+        .fails()
+        .stderr_has("fell back to Landlock")
+        .stderr_has("chmod");
+    assert!(world.exists("inside"));
+    assert_eq!(world.read("~/.bashrc"), "# bashrc\n");
+    assert_eq!(
+        world.sh("writeward status --json").json()[0]["confinement"],
+        "landlock"
+    );
+}
+
+#[test]
+fn auto_does_not_fall_back_past_a_rule_that_the_user_set() {
+    stops_the_start(
+        NO_USER_NAMESPACES,
+        "--net example.test",
+        "Landlock cannot stand in",
+    );
+}
+
+#[test]
+fn doctor_names_what_is_missing() {
+    let world = World::new();
+    let findings = after(
+        &world,
+        NO_USER_NAMESPACES,
+        "writeward doctor --json --confine namespaces",
+    )
+    .exits(1)
+    .json();
+    let checks = findings["checks"].as_array().unwrap();
+    let check = checks
+        .iter()
+        .find(|check| check["name"] == "user namespaces")
+        .unwrap();
+    assert_eq!(check["status"], "missing");
+    assert!(check["remedy"].is_string());
+}
