@@ -40,10 +40,17 @@ pub fn shell_word(word: impl AsRef<OsStr>) -> String {
 
 /// `path` as people write it: relative to the repo, else to `~`, else whole. Safe to print.
 pub fn short_path(path: &Path, repo: &Path, home: &Path) -> String {
-    match (path.strip_prefix(repo), path.strip_prefix(home)) {
-        (Ok(rest), _) if rest.as_os_str().is_empty() => ".".to_owned(),
-        (Ok(rest), _) => printable(rest),
-        (_, Ok(rest)) if home.parent().is_some() => format!("~/{}", printable(rest)),
+    match path.strip_prefix(repo) {
+        Ok(rest) if rest.as_os_str().is_empty() => ".".to_owned(),
+        Ok(rest) => printable(rest),
+        Err(_) => home_path(path, home),
+    }
+}
+
+/// `path` relative to `~`, else whole. Safe to print.
+pub fn home_path(path: &Path, home: &Path) -> String {
+    match path.strip_prefix(home) {
+        Ok(rest) if home.parent().is_some() => format!("~/{}", printable(rest)),
         _ => printable(path),
     }
 }

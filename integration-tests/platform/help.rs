@@ -10,10 +10,11 @@ fn every_command_has_an_example_and_a_man_page() {
     let commands: Vec<&str> = listing.lines().filter(|name| *name != "help").collect();
     assert!(commands.len() >= 20, "{commands:?}");
     for command in commands {
-        world
-            .sh(&format!("writeward {command} --help"))
-            .stdout_has("Example")
-            .stdout_has(&format!("  writeward {command}"));
+        let help = world.sh(&format!("writeward {command} --help")).text();
+        let examples = help
+            .split_once("\nExample")
+            .map_or("", |(_, examples)| examples);
+        assert!(examples.contains(&format!("writeward {command}")), "{help}");
         assert!(world.exists(format!("~/man/writeward-{command}.1")));
     }
 }

@@ -155,3 +155,39 @@ fn status_lists_live_and_ended_sessions_with_their_sizes() {
         .stdout_has("2 sessions");
     session.finish().succeeds();
 }
+
+#[test]
+fn sessions_do_not_nest() {
+    let world = World::new();
+    world
+        .guarded("", "writeward run -- touch inner")
+        .exits(125)
+        .stderr_has("do not nest");
+    assert!(!world.exists("inner"));
+}
+
+#[test]
+fn a_symlink_in_the_repo_cannot_send_the_log_elsewhere() {
+    let world = World::new();
+    world
+        .guarded(
+            "",
+            "ln -s ~/.bashrc out; ln -s ~ dir; ln -s .git/hooks/x hook; ln -s $PWD/kept ok",
+        )
+        .succeeds();
+    for name in ["out", "dir/.profile", "hook"] {
+        world
+            .guarded(&format!("--log {name}"), "touch x")
+            .exits(125)
+            .stderr_has("symlink");
+    }
+    assert_eq!(world.read("~/.bashrc"), "# bashrc\n");
+    assert!(!world.exists("~/.profile") && !world.exists(".git/hooks/x"));
+    world
+        .guarded("--log ./src/../ok", "touch x; ! cat kept")
+        .succeeds();
+    assert!(world.read("kept").contains("create"));
+    world
+        .guarded("--log /dev/stdout", "touch y")
+        .stdout_has("create");
+}

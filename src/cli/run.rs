@@ -13,7 +13,7 @@ use crate::policy::{Flags, Net};
 use crate::session::store::Kind;
 use crate::session::{self, Ending, Report, Request, Start};
 use crate::sys::process::signals;
-use crate::text::{printable, short_path};
+use crate::text::{home_path, printable};
 
 /// What `--fail-on-deny` makes of success.
 const SOMETHING_REFUSED: u8 = 123;
@@ -149,7 +149,7 @@ impl SessionOptions {
 
 fn headline(start: &Start) -> String {
     let record = start.record;
-    let shown = |path: &PathBuf| short_path(path, "".as_ref(), &record.home);
+    let shown = |path: &PathBuf| home_path(path, &record.home);
     let repo = shown(&record.repo);
     let mut parts = vec![match (record.kind, &record.mountpoint) {
         (Kind::Review, _) => format!("reviewing {repo}"),

@@ -13,7 +13,7 @@ use crate::journal::size_text;
 use crate::session::mount::clear_stale;
 use crate::session::storage;
 use crate::session::store::{Kind, Record, Store};
-use crate::text::{printable, short_path};
+use crate::text::{home_path, printable};
 
 /// Without `--all`, how many of the sessions that need no attention are listed.
 const RECENT: usize = 10;
@@ -114,7 +114,7 @@ impl Entry<'_> {
 
     fn row(&self) -> [Cell; 6] {
         let record = self.record;
-        let shown = |path| short_path(path, "".as_ref(), &record.home);
+        let shown = |path| home_path(path, &record.home);
         let state = match (self.live, self.unapplied_stage) {
             (true, _) => (Tone::Good, format!("live (pid {})", record.pid)),
             (false, true) => (Tone::Warning, "staged".to_owned()),

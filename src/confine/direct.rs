@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::Mode;
 use super::remedy::REMEDY;
-use crate::policy::{Clause, Pattern, Policy, Segment};
+use crate::policy::{Act, Clause, Effect, Outcome, Pattern, Policy, Segment};
 use crate::text::printable;
 
 /// The session's own places, which the command may use whatever the policy says.
@@ -20,9 +20,38 @@ pub struct Places {
     pub terminals: Vec<PathBuf>,
 }
 
-/// The grants that the mirror does not serve.
+/// The grants that the mirror does not serve, but for those of whole git directories.
 pub fn grants(policy: &Policy) -> impl Iterator<Item = &Clause> {
-    (policy.grants()).filter(|grant| !grant.pattern.root.starts_with(policy.repo()))
+    policy.grants().filter(|grant| {
+        let root = &grant.pattern.root;
+        !root.starts_with(policy.repo()) && !policy.outside_git_dirs().contains(root)
+    })
+}
+
+/// What a commit in a linked worktree or a submodule changes outside the working directories.
+pub fn git_state(policy: &Policy) -> Vec<PathBuf> {
+    let git_dirs = policy
+        .clauses()
+        .iter()
+        .filter(|it| it.effect == Effect::GitDir);
+    let git_dirs: Vec<&PathBuf> = git_dirs.map(|clause| &clause.pattern.root).collect();
+    let mut state = Vec::new();
+    for shared in policy.outside_git_dirs() {
+        let in_shared = git_dirs
+            .iter()
+            .filter(|dir| dir.starts_with(shared) && **dir != shared);
+        let mut own: Vec<PathBuf> = in_shared.map(|dir| dir.to_path_buf()).collect();
+        if own.is_empty() {
+            own.push(shared.clone());
+        }
+        // The index is replaced by rename, which takes the whole directory that it is in.
+        own.retain(|dir| policy.judge(&dir.join("index"), Act::Modify).outcome == Outcome::Allow);
+        if !own.is_empty() {
+            state.extend(["objects", "refs", "logs"].map(|name| shared.join(name)));
+        }
+        state.extend(own);
+    }
+    state
 }
 
 /// Whether `pattern` may match `dir` or something in it, as against only an ancestor.

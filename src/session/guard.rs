@@ -1,14 +1,14 @@
 //! What every kind of session is made of: a record, a log, a journal or stage, a gate and a mirror.
 
 use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::control::Control;
+use super::log_file::LogFile;
 use super::storage;
 use super::store::{Claim, Kind, Record, Store, remove_tree};
 use crate::audit::{Log, Tally};
@@ -82,8 +82,11 @@ impl Shape {
 impl Draft {
     pub fn new(request: Request) -> Result<Draft> {
         let store = Store::open()?;
-        let log_copy = request.log.as_deref().map(resolve).transpose()?;
-        let own_paths = [Some(store.root().to_owned()), log_copy.clone()];
+        let log_copy = request.log.as_deref().map(LogFile::find).transpose()?;
+        let own_paths = [
+            Some(store.root().to_owned()),
+            log_copy.as_ref().map(|it| it.path.clone()),
+        ];
         let launch = Launch {
             flags: request.flags,
             review: request.kind == Kind::Review,
@@ -91,6 +94,7 @@ impl Draft {
             own_paths: own_paths.into_iter().flatten().collect(),
         };
         let policy = policy::load(&launch)?;
+        let log_copy = log_copy.map(|file| file.check(&policy)).transpose()?;
         if request.stage {
             ensure_no_lane_in_stage(&policy)?;
         }
@@ -216,19 +220,6 @@ fn ensure_no_lane_in_stage(policy: &Policy) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Where the `--log` file is or will be, by the name that the gate would see.
-fn resolve(file: &Path) -> Result<PathBuf> {
-    let absolute = std::path::absolute(file)?;
-    // One that is not a regular file, such as /dev/stderr, may have no name of its own.
-    if fs::metadata(&absolute).is_ok_and(|metadata| !metadata.is_file()) {
-        return Ok(absolute);
-    }
-    let options = fs::File::options().append(true).create(true).clone();
-    (options.open(&absolute))
-        .and_then(|_| absolute.canonicalize())
-        .with_context(|| format!("cannot open the --log file {}", printable(file)))
 }
 
 /// The supervisor holds a descriptor for each one that the command has open.

@@ -76,7 +76,9 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
                 }
             };
             // The Ctrl-C that ended the command must be heard of before its end.
-            listener.map(Listener::finish);
+            if let Some(listener) = listener {
+                listener.finish();
+            }
             return Ok(link.send(&Message::Ended(ending))?);
         }
         ensure!(!link.wait_with(&signals)?, "the supervisor has gone");

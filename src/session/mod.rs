@@ -7,6 +7,7 @@ mod guard;
 mod init;
 mod job;
 mod link;
+mod log_file;
 pub mod mount;
 pub mod mountpoint;
 #[cfg(target_os = "linux")]

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
 use super::command::Command;
-use super::control::Channel;
+use super::control::{self, Channel};
 use super::guard::{Draft, Guard, Report, Request, Shape};
 use super::job::{self, Job};
 use super::link::{Ending, Link, Message};
@@ -54,6 +54,12 @@ pub fn run(
     mode: Mode,
     announce: impl FnOnce(&Start),
 ) -> Result<(Result<Ending>, Report)> {
+    if let Some(id) = std::env::var_os(SESSION_VARIABLE).filter(|_| control::inside().is_some()) {
+        let id = printable(id);
+        bail!(
+            "sessions do not nest, and session {id} guards this already; run the command as it is"
+        );
+    }
     let mut draft = Draft::new(request)?;
     tracing::debug!(session = draft.record.id, "policy loaded");
     let files = SessionFiles::create(&draft)?;
@@ -94,7 +100,9 @@ pub fn run(
     // A process that waits for a person's answer cannot die before it has one.
     guard.control.close();
     enclosure.empty();
-    job.map(Job::finish);
+    if let Some(job) = job {
+        job.finish();
+    }
     let ending = relays.finish().and(ending);
     let report = draft.finish(&guard);
     tracing::debug!("session closed");
@@ -169,6 +177,6 @@ impl SessionFiles {
     /// Names the files in the command's environment, at the paths where it will find them.
     pub fn tell(&self, command: &mut Command) {
         command.set(BRIEF_VARIABLE, &self.brief);
-        command.set(super::control::CHANNEL_VARIABLE, &self.channel);
+        command.set(control::CHANNEL_VARIABLE, &self.channel);
     }
 }

@@ -11,23 +11,21 @@ use anyhow::Result;
 use crate::confine::Mode;
 use crate::confine::direct::{self, reaches_into, unenforceable};
 use crate::policy::{Act, Clause, Effect, Outcome, Policy};
-use crate::text::{printable, short_path};
+use crate::text::{home_path, printable};
 
 pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
     let mut places = Vec::new();
     for grant in direct::grants(policy) {
         places.extend(place_of(policy, grant)?);
     }
-    for git_dir in policy.outside_git_dirs() {
-        places.extend(git_state(policy, git_dir));
-    }
+    places.extend(direct::git_state(policy));
     places.sort();
     places.dedup_by(|inner, outer| inner.starts_with(outer));
 
     let mut unprotected = Vec::new();
     for place in &places {
         if holds_protected(policy, place)? {
-            unprotected.push(short_path(place, "".as_ref(), policy.home()));
+            unprotected.push(home_path(place, policy.home()));
         }
     }
     if !unprotected.is_empty() {
@@ -62,26 +60,6 @@ fn place_of(policy: &Policy, grant: &Clause) -> Result<Option<PathBuf>> {
     match root.exists() {
         true => Ok(Some(root.clone())),
         false => unfit("it can only grant what exists, so create it first"),
-    }
-}
-
-/// What a commit in a linked worktree or a submodule needs of a git directory elsewhere.
-fn git_state(policy: &Policy, git_dir: &Path) -> Vec<PathBuf> {
-    let is_own = !git_dir.join("objects").exists()
-        || git_dir.parent().is_some_and(|it| it.ends_with("modules"));
-    let (probe, dirs) = match is_own {
-        // Its index is replaced by rename, which takes the whole directory.
-        true => ("index", vec![git_dir.to_owned()]),
-        false => (
-            "objects/pack",
-            ["objects", "refs", "logs"]
-                .map(|name| git_dir.join(name))
-                .into(),
-        ),
-    };
-    match policy.judge(&git_dir.join(probe), Act::Modify).outcome {
-        Outcome::Allow => dirs,
-        _ => Vec::new(),
     }
 }
 

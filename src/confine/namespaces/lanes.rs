@@ -161,7 +161,8 @@ impl Layout {
 
     fn add_private(&mut self, policy: &Policy, visible: &[PathBuf]) -> Result<()> {
         for lane in PRIVATE.map(Path::new) {
-            if lane.canonicalize().ok().as_deref() != Some(lane) {
+            // Init makes /dev/shm itself; the others need a mount point in the mirror.
+            if !lane.starts_with("/dev") && lane.canonicalize().ok().as_deref() != Some(lane) {
                 continue;
             }
             let mut back = policy.working_dirs().to_vec();

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{SFlag, fstat};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Pid, geteuid, pivot_root};
 
 use super::devices;
@@ -112,7 +113,7 @@ impl Root<'_> {
 
     fn mount_proc(&self) -> Result<()> {
         let proc = self.inside("/proc".as_ref());
-        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | proc_time_flags();
         mount(Some("proc"), &proc, Some("proc"), flags, None::<&str>).map_err(|errno| {
             Need::FreshProc.unmet("mount a fresh /proc", io::Error::from(errno))
         })?;
@@ -130,6 +131,20 @@ impl Root<'_> {
         pivot_root(".", ".")?;
         umount2(".", MntFlags::MNT_DETACH)
     }
+}
+
+/// The kernel refuses a new `/proc` that treats access times otherwise than the host's does.
+fn proc_time_flags() -> MsFlags {
+    let host = statvfs("/proc").map_or(FsFlags::ST_RELATIME, |proc| proc.flags());
+    let mut flags = MsFlags::empty();
+    flags.set(MsFlags::MS_NOATIME, host.contains(FsFlags::ST_NOATIME));
+    flags.set(
+        MsFlags::MS_NODIRATIME,
+        host.contains(FsFlags::ST_NODIRATIME),
+    );
+    let lazy = FsFlags::ST_NOATIME | FsFlags::ST_RELATIME;
+    flags.set(MsFlags::MS_STRICTATIME, !host.intersects(lazy));
+    flags
 }
 
 /// Makes an empty file or directory at `target`, whichever `tree` can be mounted on.

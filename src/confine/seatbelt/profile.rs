@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::regex::{self, Spelling};
 use crate::confine::Mode;
 use crate::confine::direct::{self, Places, reaches_into, unenforceable};
-use crate::policy::{Act, Effect, Outcome, PROTECTED_NAMES, Pattern, Policy, Segment};
+use crate::policy::{Effect, PROTECTED_NAMES, Pattern, Policy, Segment};
 
 const BASE: &str = include_str!("base.sb");
 
@@ -32,18 +32,6 @@ const GIT_CONTROLS: [&str; 5] = [
     "config.worktree",
     "commondir",
     "info/attributes",
-];
-
-/// What a commit changes in a git directory outside the repo.
-const GIT_STATE: [&str; 8] = [
-    "objects",
-    "refs",
-    "logs",
-    "packed-refs*",
-    "index*",
-    "*HEAD*",
-    "*MSG",
-    "AUTO_MERGE*",
 ];
 
 pub enum Network {
@@ -102,14 +90,7 @@ impl Profile {
         let mut granted: Vec<Pattern> = direct::grants(policy)
             .map(|it| it.pattern.clone())
             .collect();
-        for git_dir in policy.outside_git_dirs() {
-            for name in GIT_STATE {
-                let sample = git_dir.join(name.replace("*MSG", "COMMIT_EDITMSG").replace('*', ""));
-                if policy.judge(&sample, Act::Modify).outcome == Outcome::Allow {
-                    granted.push(Pattern::beneath(git_dir, &segments(name)));
-                }
-            }
-        }
+        granted.extend(direct::git_state(policy).into_iter().map(Pattern::literal));
         let filters = self.patterns(&granted, Spelling::Exact)?;
         self.rule("allow file-write*", &filters);
         let missing = granted.iter().flat_map(|it| it.root.ancestors().skip(1));
@@ -135,6 +116,10 @@ impl Profile {
                 .iter()
                 .copied()
                 .chain(in_git.iter().map(String::as_str));
+            protected.extend(names.map(|name| Pattern::floating(dir, &segments(name))));
+        }
+        for dir in policy.outside_git_dirs() {
+            let names = GIT_CONTROLS.iter();
             protected.extend(names.map(|name| Pattern::floating(dir, &segments(name))));
         }
         let unprotected = self.patterns(patterns(policy, &[Unprotect]), Spelling::Exact)?;
