@@ -21,7 +21,7 @@ fn kill_server(world: &World) {
         Signal::SIGKILL,
     )
     .unwrap();
-    eventually("the server's end", || world.processes().is_empty());
+    eventually("the server's end", || newest()["live"] == false);
     assert_eq!(world.mounts().len(), 1);
 }
 

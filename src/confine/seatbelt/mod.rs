@@ -5,6 +5,8 @@
 mod profile;
 mod regex;
 mod reports;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,0 +1,213 @@
+//! Evaluates generated profiles as Seatbelt is documented to: the last rule that matches decides.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::profile::{self, Network, Profile};
+use super::regex::tests::matches;
+use crate::confine::direct::Places;
+use crate::policy::Site;
+
+const WRITE: &str = "file-write-data";
+const READ: &str = "file-read-data";
+
+enum Term {
+    Word(String),
+    List(Vec<Term>),
+}
+
+impl Term {
+    fn word(&self) -> &str {
+        match self {
+            Term::Word(word) => word.trim_matches('"'),
+            Term::List(_) => "",
+        }
+    }
+
+    fn items(&self) -> &[Term] {
+        match self {
+            Term::Word(_) => &[],
+            Term::List(items) => items,
+        }
+    }
+}
+
+fn parse(text: &str) -> Vec<Term> {
+    let code: Vec<&str> = text.lines().filter(|line| !line.starts_with(';')).collect();
+    let spaced = code.join(" ").replace('(', " ( ").replace(')', " ) ");
+    let mut open = vec![Vec::new()];
+    for word in spaced.split_whitespace() {
+        let term = match word {
+            "(" => {
+                open.push(Vec::new());
+                continue;
+            }
+            ")" => Term::List(open.pop().unwrap()),
+            _ => Term::Word(word.to_owned()),
+        };
+        open.last_mut().expect("too many `)`").push(term);
+    }
+    assert_eq!(open.len(), 1, "too few `)`");
+    open.remove(0)
+}
+
+struct Model<'a> {
+    site: &'a Site,
+    text: String,
+    parameters: HashMap<String, String>,
+}
+
+impl Model<'_> {
+    fn new<'a>(site: &'a Site, options: &str) -> Model<'a> {
+        let profile = build(site, options, &Network::Open).unwrap();
+        let parameters = profile.definitions().map(|definition| {
+            let (name, value) = definition.to_str().unwrap().split_once('=').unwrap();
+            (name.to_owned(), value.to_owned())
+        });
+        Model {
+            site,
+            parameters: parameters.collect(),
+            text: profile.text,
+        }
+    }
+
+    fn allows(&self, operation: &str, name: &str) -> bool {
+        let path = self.site.path(name);
+        let names_it = |word: &str| match word.strip_suffix('*') {
+            Some(family) => operation.starts_with(family),
+            None => word == operation || word == "default",
+        };
+        let applies = |rule: &&Term| {
+            let is_filter =
+                |term: &&Term| term.items().first().is_some_and(|it| it.word() != "with");
+            let mut filters = rule.items().iter().filter(is_filter).peekable();
+            rule.items().iter().any(|term| names_it(term.word()))
+                && (filters.peek().is_none() || filters.any(|filter| self.holds(filter, &path)))
+        };
+        let rules = parse(&self.text);
+        rules.iter().rfind(applies).unwrap().items()[0].word() == "allow"
+    }
+
+    fn holds(&self, filter: &Term, path: &Path) -> bool {
+        let (kind, operands) = filter.items().split_first().unwrap();
+        let value = || match operands[0].items() {
+            [_param, name] => self.parameters[name.word()].as_str(),
+            _ => operands[0].word().trim_start_matches("#\""),
+        };
+        match kind.word() {
+            "require-all" => operands.iter().all(|it| self.holds(it, path)),
+            "require-any" => operands.iter().any(|it| self.holds(it, path)),
+            "require-not" => !self.holds(&operands[0], path),
+            "literal" => path == Path::new(value()),
+            "subpath" => path.starts_with(value()),
+            "regex" => matches(value(), path.to_str().unwrap()),
+            "vnode-type" => path.is_dir(),
+            other => panic!("the model does not know the filter {other}"),
+        }
+    }
+}
+
+fn build(site: &Site, options: &str, network: &Network) -> anyhow::Result<Profile> {
+    let places = Places {
+        view: site.path("~/state/view"),
+        temp: site.path("~/temp"),
+        brief: site.path("~/state/brief"),
+        channel: site.path("~/state/channel"),
+        terminals: Vec::new(),
+    };
+    profile::build(&site.try_load(options)?, &places, network, "TAG")
+}
+
+#[test]
+fn the_mirror_is_the_only_way_into_the_repo() {
+    let site = Site::new();
+    let model = Model::new(&site, "--write ~");
+    for name in ["~/state/view/src/a.rs", "~/temp/x", "~/notes", "/dev/null"] {
+        assert!(model.allows(WRITE, name), "{name}");
+    }
+    for name in [
+        "src/a.rs",
+        "~/REPO/src/a.rs",
+        "~/state/x",
+        "~/.config/writeward/policy.toml",
+        "/etc/x",
+    ] {
+        assert!(!model.allows(WRITE, name), "{name}");
+    }
+    assert!(!Model::new(&site, "").allows(WRITE, "~/notes"));
+}
+
+#[test]
+fn restrictions_and_protection_hold_inside_a_grant() {
+    let site = Site::new();
+    site.write("~/lib/deep/secret/x", "");
+    let model = Model::new(
+        &site,
+        "--add-dir ~/lib --deny *.pem --deny ~/lib/deep/secret --unprotect ~/lib/.mcp.json",
+    );
+    for name in ["~/lib/a.rs", "~/lib/.mcp.json", "~/lib/.git/objects/x"] {
+        assert!(model.allows(WRITE, name), "{name}");
+    }
+    for name in [
+        "~/lib/d/key.PEM",
+        "~/lib/deep/secret/x",
+        "~/lib/d/.envrc",
+        "~/lib/.git/hooks/x",
+    ] {
+        assert!(!model.allows(WRITE, name), "{name}");
+    }
+    assert!(!model.allows("file-write-unlink", "~/lib/deep"));
+    assert!(model.allows("file-write-unlink", "~/lib/a.rs"));
+}
+
+#[test]
+fn hidden_files_can_be_listed_but_not_read() {
+    let site = Site::new();
+    site.write("~/.ssh/id_rsa", "");
+    let model = Model::new(&site, "--hide .env");
+    for name in [
+        "~/.ssh",
+        "~/.ssh/id_rsa.pub",
+        "src/a.rs",
+        "~/state/brief",
+        "~/state/view/x",
+    ] {
+        assert!(model.allows(READ, name), "{name}");
+    }
+    for name in ["~/.ssh/id_rsa", "src/.env", "~/state/log"] {
+        assert!(!model.allows(READ, name), "{name}");
+    }
+}
+
+#[test]
+fn no_path_is_part_of_the_text() {
+    let site = Site::new();
+    let profile = build(&site, r#"--write ~/odd")(allow"#, &Network::Open).unwrap();
+    assert!(
+        !profile.text.contains("odd") && !profile.text.contains(site.path("~").to_str().unwrap())
+    );
+    assert!(
+        profile
+            .definitions()
+            .any(|it| it.to_str().unwrap().contains("odd"))
+    );
+}
+
+#[test]
+fn a_closed_network_leaves_only_its_ports() {
+    let text = build(&Site::new(), "", &Network::Ports(vec![3128]))
+        .unwrap()
+        .text;
+    assert!(text.contains(r#"(remote tcp "localhost:3128")"#));
+    assert!(!text.contains("mDNSResponder") && !text.contains("*:*"));
+}
+
+#[test]
+fn a_question_outside_the_repo_cannot_be_enforced() {
+    let site = Site::new();
+    assert!(build(&site, "--ask src --write ~/notes", &Network::Open).is_ok());
+    let error = build(&site, "--ask ~/notes/x --write ~/notes", &Network::Open)
+        .err()
+        .unwrap();
+    assert!(error.to_string().contains("cannot enforce"), "{error}");
+}
