@@ -136,15 +136,13 @@ fn under_landlock_the_channel_works_and_open_sockets_do_not_open_the_control_soc
     session
         .sh(&client)
         .stdout_lacks("Ok")
-        .stdout_lacks("mirror");
+        .stdout_lacks("fixed at the start");
     session
         .sh(&format!("(setsid {client} &) | cat"))
         .stdout_lacks("Ok")
-        .stdout_lacks("mirror");
+        .stdout_lacks("fixed at the start");
 
-    world
-        .sh(&client)
-        .stdout_has("not behind this session's mirror");
+    world.sh(&client).stdout_has("was fixed at the start");
     session.sh("echo x > README.md").fails();
     world.sh("writeward allow README.md").succeeds();
     session.sh("echo x > README.md").succeeds();

@@ -110,3 +110,23 @@ fn on_a_narrow_terminal_a_refusal_takes_two_lines() {
         .wait()
         .stdout_has("\n    outside the write set  to allow: --write '~/notes'");
 }
+
+#[test]
+fn a_push_that_fails_without_a_trace_gets_the_hint_and_one_that_works_does_not() {
+    let world = World::new();
+    world.sh("git init -q --bare remote.git").succeeds();
+    world
+        .guarded("", "GIT_SSH=false git push example.invalid:repo main")
+        .fails()
+        .stderr_has("--profile git-push");
+    world
+        .guarded("", "git push ./remote.git main")
+        .succeeds()
+        .stderr_lacks("git-push");
+}
+
+#[test]
+fn each_program_that_was_refused_a_path_has_a_row() {
+    let outcome = World::new().guarded("", "exec 2>&-; touch ~/notes; tee ~/notes");
+    outcome.stderr_has("touch (pid ").stderr_has("tee (pid ");
+}

@@ -18,7 +18,7 @@ pub struct Tally {
     pub connections: u64,
     /// Refusals of every kind, but for the expected ones. `--fail-on-deny` asks for this.
     pub refused: u64,
-    /// The first refusal of each path or host under each rule, with `count` as the total.
+    /// The first refusal of each path or host, for each rule and program, with `count` as the total.
     pub refusals: Vec<Record>,
     /// Sockets that a process looked up, and the latest such process.
     pub sockets: Vec<(PathBuf, Caller)>,
@@ -44,9 +44,13 @@ impl Tally {
             return;
         }
         self.refused += 1;
-        let key = self
-            .hasher
-            .hash_one((event.path, event.to, event.host, event.rule));
+        let key = self.hasher.hash_one((
+            event.path,
+            event.to,
+            event.host,
+            event.rule,
+            &event.caller.exe,
+        ));
         if let Some(&row) = self.rows.get(&key) {
             self.refusals[row].count += 1;
         } else if self.refusals.len() < MAX_REFUSALS {

@@ -74,7 +74,8 @@ pub fn mount(mut args: MountArgs) -> Result<ExitCode> {
     let request = options.request(Kind::Mount, args.flags, Vec::new());
     let announce = |start: &Start| options.announce(start);
     if args.foreground {
-        return Ok(options.conclude(&mounts::serve(request, &args.mountpoint, announce)?));
+        let report = mounts::serve(request, &args.mountpoint, announce)?;
+        return Ok(options.conclude(&report, false));
     }
     mounts::detach(request, &args.mountpoint, announce)?;
     Ok(ExitCode::SUCCESS)

@@ -88,7 +88,7 @@ fn guard(kind: Kind, args: RunArgs) -> Result<ExitCode> {
     let options = &args.options;
     let request = options.request(kind, args.flags, args.command);
     let (ending, report) = session::run(request, args.confine, |start| options.announce(start))?;
-    let success = options.conclude(&report);
+    let success = options.conclude(&report, !matches!(ending, Ok(Ending::Exited(0))));
     Ok(match ending? {
         Ending::Exited(0) => success,
         Ending::Exited(status) => ExitCode::from(status),
@@ -129,9 +129,9 @@ impl SessionOptions {
     }
 
     /// Prints the summary, and returns the exit status that stands for success.
-    pub fn conclude(&self, report: &Report) -> ExitCode {
+    pub fn conclude(&self, report: &Report, failed: bool) -> ExitCode {
         if !self.quiet {
-            summary::print(&report.tally, &report.policy, &report.leftovers);
+            summary::print(report, failed);
             if report.record.staged {
                 let id = &report.record.id;
                 say(&[format!(

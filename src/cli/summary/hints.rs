@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::audit::{Caller, Op, Places, Tally};
 use crate::policy::{Act, Outcome, Policy};
+use crate::session::Report;
 use crate::text::shell_word;
 
 const MAX_NAMED_FILES: usize = 5;
 
-pub fn all(tally: &Tally, policy: &Policy, places: Places) -> Vec<String> {
+pub fn all(report: &Report, failed: bool) -> Vec<String> {
+    let (tally, policy, places) = (&report.tally, &report.policy, report.record.places());
     let agent =
         std::env::var_os("SSH_AUTH_SOCK").and_then(|path| Path::new(&path).canonicalize().ok());
     let closed: Vec<ClosedSocket> = tally
@@ -27,22 +29,30 @@ pub fn all(tally: &Tally, policy: &Policy, places: Places) -> Vec<String> {
         .collect();
     let mut hints: Vec<String> = kept_from_git(tally, places).into_iter().collect();
     hints.extend(closed.iter().map(|socket| socket.hint(places)));
-    hints.extend(failed_push(tally, &closed, policy));
+    let push_failed = failed && is_git_push(&report.record.command_line());
+    if (push_failed || git_lacked_credentials(tally, &closed, places.repo))
+        && !policy.profiles().iter().any(|name| name == "git-push")
+    {
+        hints.push(
+            "git cannot reach your credentials in a session. To push over ssh, add --profile git-push: \
+             it opens the ssh-agent's socket and uncovers no key"
+                .to_owned(),
+        );
+    }
     hints
 }
 
 /// git warns about a file that it cannot replace and goes on, so the checkout only looks complete.
 fn kept_from_git(tally: &Tally, places: Places) -> Option<String> {
-    let in_git_dir = |path: &Path| path.iter().any(|name| name == ".git");
+    let in_working_tree = |path: &&PathBuf| {
+        let within = path.strip_prefix(places.repo);
+        within.is_ok_and(|within| within.iter().all(|name| name != ".git"))
+    };
     let mut kept: Vec<&PathBuf> = tally
         .refusals
         .iter()
         .filter(|refusal| refusal.op == Op::Unlink && refusal.caller.program() == "git")
-        .filter_map(|refusal| refusal.path.as_ref())
-        .filter(|path| {
-            path.starts_with(places.repo)
-                && !in_git_dir(path.strip_prefix(places.repo).unwrap_or(path))
-        })
+        .filter_map(|refusal| refusal.path.as_ref().filter(in_working_tree))
         .collect();
     let more = kept.len().saturating_sub(MAX_NAMED_FILES);
     kept.truncate(MAX_NAMED_FILES);
@@ -62,30 +72,23 @@ fn kept_from_git(tally: &Tally, places: Places) -> Option<String> {
     })
 }
 
+/// The only sign of a push where the mirror sees no more than the repo.
+fn is_git_push(command_line: &str) -> bool {
+    let mut words = command_line.split([' ', '\'', ';']);
+    words.any(|word| Path::new(word).ends_with("git")) && words.any(|word| word == "push")
+}
+
 /// The mirror cannot tell a push from a fetch, only that git went looking for credentials.
-fn failed_push(tally: &Tally, closed: &[ClosedSocket], policy: &Policy) -> Option<String> {
-    let at_agent = closed
+fn git_lacked_credentials(tally: &Tally, closed: &[ClosedSocket], repo: &Path) -> bool {
+    let is_credential = |path: &PathBuf| !path.starts_with(repo);
+    closed
         .iter()
-        .filter(|socket| socket.service == Service::SshAgent);
-    let at_keys = tally
-        .refusals
-        .iter()
-        .filter(|refusal| refusal.op == Op::Read)
-        .filter(|refusal| {
-            refusal
-                .path
-                .as_ref()
-                .is_some_and(|path| !path.starts_with(policy.repo()))
-        });
-    let mut callers = at_agent
-        .map(|socket| socket.caller)
-        .chain(at_keys.map(|refusal| &refusal.caller));
-    let in_force = policy.profiles().iter().any(|name| name == "git-push");
-    (!in_force && callers.any(is_git_transport)).then(|| {
-        "git could not reach your credentials. To push, add --profile git-push: \
-         it opens the ssh-agent's socket and uncovers no key"
-            .to_owned()
-    })
+        .any(|socket| socket.service == Service::SshAgent && is_git_transport(socket.caller))
+        || tally.refusals.iter().any(|refusal| {
+            refusal.op == Op::Read
+                && refusal.path.as_ref().is_some_and(is_credential)
+                && is_git_transport(&refusal.caller)
+        })
 }
 
 fn is_git_transport(caller: &Caller) -> bool {

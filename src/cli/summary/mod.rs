@@ -10,22 +10,19 @@ use unicode_width::UnicodeWidthStr;
 
 use super::output::{Cell, Palette, Tone, plural, table};
 use crate::audit::{Op, Places, Record, Tally, sentence};
-use crate::policy::Policy;
+use crate::session::Report;
 
 const INDENT: &str = "  ";
 const MAX_ROWS: usize = 15;
 const MAX_LEFTOVERS: usize = 5;
 
-/// Prints the totals, each refusal with its remedy, and the scratch files in `leftovers`.
-pub fn print(tally: &Tally, policy: &Policy, leftovers: &[PathBuf]) {
+/// Prints the totals, each refusal with its remedy, and what else may explain why a command `failed`.
+pub fn print(report: &Report, failed: bool) {
+    let (tally, places) = (&report.tally, report.record.places());
     let palette = Palette::of(&io::stderr());
-    let places = Places {
-        repo: policy.repo(),
-        home: policy.home(),
-    };
     let mut details = refusals(tally, places, palette);
-    details.extend(hints::all(tally, policy, places));
-    details.extend(scratch_files(leftovers, places));
+    details.extend(hints::all(report, failed));
+    details.extend(scratch_files(&report.leftovers, places));
     if let Some((count, cause)) = &tally.unwritten {
         let records = plural(*count, "record");
         details.push(format!(

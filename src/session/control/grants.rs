@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 
 use crate::audit::{Caller, Event, Op};
@@ -12,22 +12,8 @@ use crate::gate::Gate;
 use crate::policy::Policy;
 use crate::text::{printable, shell_word, short_path};
 
-/// The directories in which the gate does not judge, and those within them in which it does.
-#[derive(Clone, Default)]
-pub struct Lanes {
-    pub lanes: Vec<PathBuf>,
-    pub mirrored: Vec<PathBuf>,
-}
-
-impl Lanes {
-    fn cover(&self, path: &Path) -> bool {
-        let deepest = |dirs: &[PathBuf]| {
-            let above = dirs.iter().filter(|dir| path.starts_with(dir));
-            above.map(|dir| dir.as_os_str().len()).max()
-        };
-        deepest(&self.lanes) > deepest(&self.mirrored)
-    }
-}
+/// Says why the gate does not judge a path, or `None` if it does.
+pub type Lanes = Arc<dyn Fn(&Path) -> Option<String> + Send + Sync>;
 
 pub struct Grants {
     gate: Arc<Gate>,
@@ -92,12 +78,12 @@ impl Grants {
 
     fn locate(&self, policy: &Policy, pattern: &OsStr, cwd: &Path) -> Result<PathBuf> {
         let path = policy.locate(pattern, cwd)?;
-        ensure!(
-            !self.lanes.cover(&path),
-            "{} is not behind this session's mirror, so access to it was fixed at the start; \
-             `--write` sets it for a new session",
-            printable(&path)
-        );
+        if let Some(lane) = (self.lanes)(&path) {
+            bail!(
+                "access to {} was fixed at the start, and `--write` sets it for a new session ({lane})",
+                printable(&path)
+            );
+        }
         Ok(path)
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,13 +31,27 @@ impl Control {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             questions: Arc::new(Questions::new(PATIENCE)),
-            lanes: Mutex::default(),
+            lanes: Mutex::new(Arc::new(|_| None)),
         })
     }
 
-    /// Tells `allow` and `revoke` where the gate has no say: beneath `lanes`, but for `mirrored`.
+    /// Tells `allow`, `revoke` and `why` where the gate has no say. For such a path, `describe`
+    /// returns what holds instead.
+    pub fn describe_lanes(
+        &self,
+        describe: impl Fn(&Path) -> Option<String> + Send + Sync + 'static,
+    ) {
+        *self.lanes.lock() = Arc::new(describe);
+    }
+
     pub fn set_lanes(&self, lanes: Vec<PathBuf>, mirrored: Vec<PathBuf>) {
-        *self.lanes.lock() = Lanes { lanes, mirrored };
+        self.describe_lanes(move |path| {
+            let deepest = |dirs: &[PathBuf]| {
+                let above = dirs.iter().filter(|dir| path.starts_with(dir));
+                above.map(|dir| dir.as_os_str().len()).max()
+            };
+            (deepest(&lanes) > deepest(&mirrored)).then(|| "outside the mirror".to_owned())
+        });
     }
 
     /// Listens, on threads of its own, until the process ends.
@@ -46,20 +60,25 @@ impl Control {
         let _ = std::fs::remove_file(record.dir().join(SOCKET_NAME));
         let socket = with_address(record, |address| UnixListener::bind(address))
             .context("cannot open the session's control socket")?;
-        if let Some(channel) = Channel::of(record).listen()? {
-            let (gate, record) = (Arc::clone(&gate), record.clone());
-            spawn("channel", move || {
-                channel.serve(|inquiry| inform(&gate, &record, inquiry))
-            })?;
-        }
         let questions = Arc::clone(&self.questions);
         spawn("questions", move || questions.expire())?;
+        let lanes = self.lanes.lock().clone();
         let server = Arc::new(Server {
             record: record.clone(),
-            grants: Grants::new(Arc::clone(&gate), self.lanes.lock().clone()),
+            grants: Grants::new(Arc::clone(&gate), Arc::clone(&lanes)),
             gate,
             questions: Arc::clone(&self.questions),
         });
+        if let Some(channel) = Channel::of(record).listen()? {
+            let informer = Informer {
+                record: record.clone(),
+                gate: Arc::clone(&server.gate),
+                lanes,
+            };
+            spawn("channel", move || {
+                channel.serve(|inquiry| informer.answer(inquiry))
+            })?;
+        }
         spawn("control", move || server.accept(&socket))
     }
 
@@ -158,11 +177,24 @@ impl Server {
     }
 }
 
-fn inform(gate: &Gate, record: &Record, inquiry: Inquiry) -> Result<String> {
-    match inquiry {
-        Inquiry::Why { path } => Ok(gate.policy().explain(&record.unmirrored(path))),
-        Inquiry::Brief => Ok(gate.policy().brief()),
-        Inquiry::Checkpoint { name } => checkpoint(gate, name),
+/// Answers the session's own processes.
+struct Informer {
+    record: Record,
+    gate: Arc<Gate>,
+    lanes: Lanes,
+}
+
+impl Informer {
+    fn answer(&self, inquiry: Inquiry) -> Result<String> {
+        match inquiry {
+            Inquiry::Why { path } => {
+                let path = self.record.unmirrored(path);
+                let note = (self.lanes)(&path).map(|lane| format!("  note     {lane}\n"));
+                Ok(self.gate.policy().explain(&path) + &note.unwrap_or_default())
+            }
+            Inquiry::Brief => Ok(self.gate.policy().brief()),
+            Inquiry::Checkpoint { name } => checkpoint(&self.gate, name),
+        }
     }
 }
 
