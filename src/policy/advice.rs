@@ -36,6 +36,14 @@ impl Policy {
             RuleKind::Hide | RuleKind::ReadOnly | RuleKind::Deny => {
                 "to allow: remove that rule".into()
             }
+            RuleKind::Protection
+                if is_granted
+                    && self
+                        .index
+                        .with(path, |_, hits| hits.exact(Effect::VetClaudeState)) =>
+            {
+                "make that change outside the guard".into()
+            }
             RuleKind::Protection if self.is_git_config(path) => {
                 format!("to allow: {}", self.granting_flags(path))
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Policy;
 use super::clause::Effect::{self, *};
 use super::verdict::{Act, Outcome};
-use crate::text::short_path;
+use crate::text::printable;
 
 impl Policy {
     /// Why `dir` cannot be a lane, as far as the patterns tell. Whether an entry in it matches a
@@ -21,7 +21,7 @@ impl Policy {
         {
             return Some(format!(
                 "it holds the working directory {}",
-                short_path(inside, Path::new(""), self.home())
+                printable(inside)
             ));
         }
         if writable {
