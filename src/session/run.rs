@@ -106,6 +106,8 @@ pub fn run(
     let ending = relays.finish().and(ending);
     let report = draft.finish(&guard);
     tracing::debug!("session closed");
+    drop(enclosure);
+    tracing::debug!("mirror unmounted");
     Ok((ending, report))
 }
 

@@ -163,7 +163,7 @@ fn gaps(abi: u32, closed: ClosedSockets) -> Vec<String> {
     let gaps = [
         (
             true,
-            "Landlock mode: outside the repo's mirror nothing is logged or undone, and chmod, chown, \
+            "Landlock mode: outside the mirror (the repo's real path included) nothing is logged or undone, and chmod, chown, \
              utimes and xattrs stay open, as do the user's other terminals and IPC objects",
         ),
         (

@@ -10,11 +10,14 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 
 /// Sends one byte that carries `descriptor`.
 pub fn send_descriptor(socket: &UnixStream, descriptor: &impl AsRawFd) -> io::Result<()> {
-    let rights = [descriptor.as_raw_fd()];
+    send_rights(socket, &[descriptor.as_raw_fd()])
+}
+
+fn send_rights(socket: &UnixStream, rights: &[RawFd]) -> io::Result<()> {
     sendmsg::<()>(
         socket.as_raw_fd(),
         &[IoSlice::new(&[0])],
-        &[ControlMessage::ScmRights(&rights)],
+        &[ControlMessage::ScmRights(rights)],
         MsgFlags::empty(),
         None,
     )?;
@@ -42,5 +45,29 @@ pub fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
             return Ok(descriptor);
         }
         return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+}
+
+/// Has the kernel close a descriptor in the background, should the process exit while this lives.
+///
+/// Closing an inotify instance waits out a grace period of about 10 ms, and the process's parent
+/// waits with it. Here a copy lies unread in a socket, together with that socket itself, so the
+/// last reference falls to the kernel's collector of such cycles.
+#[cfg(target_os = "linux")]
+pub struct BackgroundClose {
+    _sockets: (UnixStream, UnixStream),
+}
+
+#[cfg(target_os = "linux")]
+impl BackgroundClose {
+    pub fn of(descriptor: &impl std::os::fd::AsFd) -> io::Result<BackgroundClose> {
+        let (sender, holder) = UnixStream::pair()?;
+        send_rights(
+            &sender,
+            &[descriptor.as_fd().as_raw_fd(), holder.as_raw_fd()],
+        )?;
+        Ok(BackgroundClose {
+            _sockets: (sender, holder),
+        })
     }
 }
