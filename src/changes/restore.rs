@@ -234,6 +234,7 @@ impl<'a> Restorer<'a> {
         {
             return Ok(());
         }
+        #[allow(clippy::useless_conversion)] // The type is narrower on macOS.
         let private = |kind: libc::mode_t| NewMode {
             mode: u32::from(kind) | 0o600,
             umask: 0,

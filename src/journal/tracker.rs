@@ -32,6 +32,13 @@ impl Default for Ticket {
 }
 
 impl Ticket {
+    /// Its paths that still hold something, with the names that an open file has gained since.
+    pub fn paths(&self) -> Vec<Arc<Path>> {
+        let mut paths = self.paths.lock().clone().unwrap_or_default();
+        paths.retain(|path| sys::fs::stat(path).is_ok_and(|stat| stat.kind == Kind::File));
+        paths
+    }
+
     fn is(&self, other: &Ticket) -> bool {
         Arc::ptr_eq(&self.paths, &other.paths)
     }
