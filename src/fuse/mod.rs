@@ -3,7 +3,9 @@
 mod convert;
 mod notifier;
 mod requests;
+mod turns;
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -15,6 +17,7 @@ use parking_lot::Mutex;
 use crate::mirror::Mirror;
 use notifier::Notifier;
 use requests::Requests;
+use turns::Turns;
 
 /// A mirror that is answering the kernel.
 pub struct Served {
@@ -29,41 +32,37 @@ pub struct Unmounter(Arc<Mutex<SessionUnmounter>>);
 #[cfg(target_os = "linux")]
 pub fn serve(mirror: Arc<Mirror>, device: std::os::fd::OwnedFd) -> Result<Served> {
     // The kernel admits only processes of the namespace that mounted it.
-    let session = Session::from_fd(
-        Requests::new(mirror.clone()),
-        device,
-        fuser::SessionACL::All,
-        config(),
-    );
-    start(
-        &mirror,
-        session.context("the kernel did not accept the mirror")?,
-    )
+    start(mirror, |requests, config| {
+        Session::from_fd(requests, device, fuser::SessionACL::All, config)
+    })
+    .context("the kernel did not accept the mirror")
 }
 
 /// Mounts the mirror where every process of this user can see it.
 pub fn mount(mirror: Arc<Mirror>, mountpoint: &Path) -> Result<Served> {
-    let mut config = config();
-    config.mount_options = vec![
-        MountOption::FSName("writeward".into()),
-        MountOption::NoSuid,
-        MountOption::NoDev,
-    ];
-    start(
-        &mirror,
-        Session::new(Requests::new(mirror.clone()), mountpoint, &config)?,
-    )
+    start(mirror, |requests, mut config| {
+        config.mount_options = vec![
+            MountOption::FSName("writeward".into()),
+            MountOption::NoSuid,
+            MountOption::NoDev,
+        ];
+        Session::new(requests, mountpoint, &config)
+    })
 }
 
-fn config() -> Config {
-    let mut config = Config::default();
-    // More workers than cores, since a worker may wait for the disk.
+fn start(
+    mirror: Arc<Mirror>,
+    connect: impl FnOnce(Requests, Config) -> std::io::Result<Session<Requests>>,
+) -> Result<Served> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut config = Config::default();
+    // A worker may wait for the disk, so a small machine gets more of them than it has cores.
     config.n_threads = Some(cores.clamp(4, 16));
-    config
-}
-
-fn start(mirror: &Arc<Mirror>, mut session: Session<Requests>) -> Result<Served> {
+    let turns = Arc::new(Turns::default());
+    let mut session = connect(Requests::new(mirror.clone(), turns.clone()), config)?;
+    if cfg!(target_os = "linux") && cores > 1 {
+        turns.enable(session.as_fd().try_clone_to_owned()?);
+    }
     let unmounter = Unmounter(Arc::new(Mutex::new(session.unmount_callable())));
     mirror
         .attach(Box::new(Notifier(session.notifier())))

@@ -19,6 +19,7 @@ use super::convert::{
     GENERATION, Handed, Respond, entry_attr, error, file_attr, file_type, rename_mode,
     respond_sized, time_spec,
 };
+use super::turns::Turns;
 use crate::gate::{Attribute, NewMode, Operation, Requester, Stop};
 use crate::mirror::{Found, Lock, LockRequest, Mirror, Opened};
 use crate::sys::fs::Stat;
@@ -39,6 +40,7 @@ const WANTED: InitFlags = InitFlags::FUSE_POSIX_LOCKS.union(InitFlags::FUSE_FLOC
 pub(super) struct Requests {
     mirror: Arc<Mirror>,
     kernel: Kernel,
+    turns: Arc<Turns>,
 }
 
 /// What this kernel can do without.
@@ -65,10 +67,11 @@ impl Kernel {
 }
 
 impl Requests {
-    pub fn new(mirror: Arc<Mirror>) -> Self {
+    pub fn new(mirror: Arc<Mirror>, turns: Arc<Turns>) -> Self {
         Self {
             mirror,
             kernel: Kernel::default(),
+            turns,
         }
     }
 
@@ -178,6 +181,7 @@ impl Filesystem for Requests {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let _turn = self.turns.take(request.pid());
         match self.mirror.lookup(request.pid(), parent.0, name) {
             Ok(Found::Entry(entry)) => reply.succeed(entry),
             // Node 0 is a "no" that Linux may cache.
@@ -193,7 +197,14 @@ impl Filesystem for Requests {
         self.mirror.forget(node.0, count);
     }
 
-    fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
+    fn getattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: Option<FileHandle>,
+        reply: ReplyAttr,
+    ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(
             self.mirror
                 .attributes(node.0, handle.map(|handle| handle.0)),
@@ -219,6 +230,7 @@ impl Filesystem for Requests {
         _kill_set_id: bool,
         reply: ReplyAttr,
     ) {
+        let _turn = self.turns.take(request.pid());
         // Truncating sets the time by itself.
         let mtime = mtime.filter(|time| size.is_none() || *time != TimeOrNow::Now);
         let changes = [
@@ -239,7 +251,8 @@ impl Filesystem for Requests {
         });
     }
 
-    fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
+    fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        let _turn = self.turns.take(request.pid());
         match self.mirror.read_link(node.0) {
             Ok(target) => reply.data(target.as_bytes()),
             Err(errno) => reply.error(error(errno)),
@@ -257,6 +270,7 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let _turn = self.turns.take(request.pid());
         self.make(
             request,
             parent,
@@ -278,6 +292,7 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let _turn = self.turns.take(request.pid());
         self.make(
             request,
             parent,
@@ -298,6 +313,7 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let _turn = self.turns.take(request.pid());
         let (name, target) = (name.to_owned(), target.to_owned());
         self.change(request, reply, move |mirror, who| {
             mirror.make(
@@ -309,10 +325,12 @@ impl Filesystem for Requests {
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.turns.take(request.pid());
         self.remove(request, parent, name, Operation::Unlink, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.turns.take(request.pid());
         self.remove(request, parent, name, Operation::Rmdir, reply);
     }
 
@@ -327,6 +345,7 @@ impl Filesystem for Requests {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
         self.change(request, reply, move |mirror, who| {
             mirror.rename(
@@ -346,6 +365,7 @@ impl Filesystem for Requests {
         name: &OsStr,
         reply: ReplyEntry,
     ) {
+        let _turn = self.turns.take(request.pid());
         let name = name.to_owned();
         self.change(request, reply, move |mirror, who| {
             mirror.link(who, node.0, (parent.0, &name))
@@ -353,6 +373,7 @@ impl Filesystem for Requests {
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let _turn = self.turns.take(request.pid());
         let (kernel, flags) = (self.kernel, OFlag::from_bits_retain(flags.0));
         self.change(request, reply, move |mirror, who| {
             Ok(kernel.hand(mirror.open(who, node.0, flags)?, flags))
@@ -371,6 +392,7 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyCreate,
     ) {
+        let _turn = self.turns.take(request.pid());
         let (kernel, name, flags) = (self.kernel, name.to_owned(), OFlag::from_bits_retain(flags));
         self.change(request, reply, move |mirror, who| {
             let (entry, opened) =
@@ -390,6 +412,7 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyCreate,
     ) {
+        let _turn = self.turns.take(request.pid());
         let flags = OFlag::from_bits_retain(flags);
         let created = self.mirror.create_unnamed(
             &requester(request),
@@ -402,7 +425,7 @@ impl Filesystem for Requests {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -411,6 +434,7 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        let _turn = self.turns.take(request.pid());
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
         BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
@@ -433,6 +457,7 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        let _turn = self.turns.take(request.pid());
         let append =
             flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
         reply.respond(
@@ -443,18 +468,19 @@ impl Filesystem for Requests {
 
     fn flush(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(self.mirror.flush(handle.0, owner.0));
     }
 
     fn release(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
@@ -462,18 +488,20 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         self.mirror.release(handle.0);
         reply.ok();
     }
 
     fn fsync(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         data_only: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(self.mirror.sync(handle.0, data_only));
     }
 
@@ -487,12 +515,13 @@ impl Filesystem for Requests {
 
     fn readdir(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         from: u64,
         mut reply: ReplyDirectory,
     ) {
+        let _turn = self.turns.take(request.pid());
         let listed = self
             .mirror
             .list_names(node.0, from, &mut |name, next, stat| {
@@ -508,12 +537,13 @@ impl Filesystem for Requests {
 
     fn readdirplus(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         from: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
+        let _turn = self.turns.take(request.pid());
         let listed = self.mirror.list(node.0, from, &mut |name, next, entry| {
             let attr = entry_attr(entry);
             !reply.add_with_ttls(
@@ -529,12 +559,21 @@ impl Filesystem for Requests {
         reply.respond(listed);
     }
 
-    fn fsyncdir(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(self.mirror.sync_directory(node.0));
     }
 
     #[allow(clippy::useless_conversion)] // The counts are narrower on macOS.
-    fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        let _turn = self.turns.take(request.pid());
         match self.mirror.statfs(node.0) {
             Ok(volume) => reply.statfs(
                 volume.blocks().into(),
@@ -560,6 +599,7 @@ impl Filesystem for Requests {
         _: u32,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         let (name, value) = (name.to_owned(), value.to_owned());
         self.change(request, reply, move |mirror, who| {
             mirror.set_xattr(
@@ -575,6 +615,7 @@ impl Filesystem for Requests {
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.turns.take(request.pid());
         let name = name.to_owned();
         self.change(request, reply, move |mirror, who| {
             mirror.set_xattr(who, node.0, Attribute::NoXattr { name: &name })
@@ -589,16 +630,19 @@ impl Filesystem for Requests {
         room: u32,
         reply: ReplyXattr,
     ) {
+        let _turn = self.turns.take(request.pid());
         respond_sized(reply, room, |value| {
             self.mirror.get_xattr(request.pid(), node.0, name, value)
         });
     }
 
-    fn listxattr(&self, _: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+    fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        let _turn = self.turns.take(request.pid());
         respond_sized(reply, room, |names| self.mirror.list_xattrs(node.0, names));
     }
 
-    fn access(&self, _: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+    fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(self.mirror.access(
             node.0,
             nix::unistd::AccessFlags::from_bits_truncate(wanted.bits()),
@@ -607,7 +651,7 @@ impl Filesystem for Requests {
 
     fn getlk(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         owner: LockOwner,
@@ -617,6 +661,7 @@ impl Filesystem for Requests {
         pid: u32,
         reply: ReplyLock,
     ) {
+        let _turn = self.turns.take(request.pid());
         match self
             .mirror
             .test_lock(&range_lock(handle, owner, (start, end), mode, pid))
@@ -640,6 +685,7 @@ impl Filesystem for Requests {
         wait: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         self.lock(
             request,
             range_lock(handle, owner, (start, end), mode, pid),
@@ -659,6 +705,7 @@ impl Filesystem for Requests {
         wait: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         let lock = Lock::WholeFile(Mode::from_raw(mode));
         self.lock(
             request,
@@ -683,6 +730,7 @@ impl Filesystem for Requests {
         mode: i32,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(
             self.mirror
                 .allocate(request.pid(), handle.0, mode, offset, length),
@@ -691,13 +739,14 @@ impl Filesystem for Requests {
 
     fn lseek(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         offset: i64,
         whence: i32,
         reply: ReplyLseek,
     ) {
+        let _turn = self.turns.take(request.pid());
         reply.respond(self.mirror.seek(handle.0, offset, whence));
     }
 
@@ -714,6 +763,7 @@ impl Filesystem for Requests {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
+        let _turn = self.turns.take(request.pid());
         // The reply counts bytes in 32 bits.
         let length = length.min(1 << 30) as usize;
         reply.respond(self.mirror.copy_range(
