@@ -42,14 +42,22 @@ mod inotify {
     use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 
     use super::{Event, What};
+    use crate::sys::process::channel::BackgroundClose;
 
     pub type Watch = nix::sys::inotify::WatchDescriptor;
 
-    pub struct Watcher(Inotify);
+    pub struct Watcher {
+        inotify: Inotify,
+        _quick_exit: Option<BackgroundClose>,
+    }
 
     impl Watcher {
         pub fn new() -> Result<Self> {
-            Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).map(Self)
+            let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
+            Ok(Self {
+                _quick_exit: BackgroundClose::of(&inotify).ok(),
+                inotify,
+            })
         }
 
         /// How many watches one user may hold.
@@ -74,18 +82,18 @@ mod inotify {
                 | Flags::IN_DELETE
                 | Flags::IN_MOVE
                 | Flags::from_bits_retain(libc::IN_EXCL_UNLINK);
-            self.0
+            self.inotify
                 .add_watch(&*super::super::proc_path(directory), events)
         }
 
         pub fn remove(&self, watch: Watch) {
             // The kernel has dropped it already if the directory is gone.
-            let _ = self.0.rm_watch(watch);
+            let _ = self.inotify.rm_watch(watch);
         }
 
         /// Some of the waiting events; none if there are none.
         pub fn read(&self) -> Vec<Event> {
-            let events = self.0.read_events().unwrap_or_default().into_iter();
+            let events = self.inotify.read_events().unwrap_or_default().into_iter();
             events
                 .map(|event| {
                     let what = match event.mask {
@@ -112,7 +120,7 @@ mod inotify {
 
         /// Readable when events wait.
         pub fn descriptor(&self) -> BorrowedFd<'_> {
-            self.0.as_fd()
+            self.inotify.as_fd()
         }
     }
 
