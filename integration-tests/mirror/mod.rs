@@ -1,6 +1,7 @@
 //! The mirror is invisible: allowed work behaves as on the real disk, whoever else is using it.
 
 mod coherence;
+mod leases;
 mod locks;
 mod model;
 mod posix;

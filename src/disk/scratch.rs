@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use nix::Result;
 use parking_lot::RwLock;
 
-use crate::sys::fs::errno;
+use crate::sys::fs::{self, errno};
 
 /// Leaves room in a stored name for its number.
 const NAME_BYTES: usize = 200;
@@ -120,11 +120,12 @@ impl Scratch {
         tempfile::tempfile_in(&self.store).map_err(errno)
     }
 
+    /// Empty files and directories hold no work, and agents' own sandboxes leave many.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        self.tops
-            .read()
-            .values()
+        let tops = self.tops.read();
+        tops.values()
             .map(|top| top.stored.clone())
+            .filter(|stored| holds_data(stored))
             .collect()
     }
 
@@ -134,6 +135,15 @@ impl Scratch {
             .mode(0o700)
             .create(&self.store)
             .map_err(errno)
+    }
+}
+
+fn holds_data(path: &Path) -> bool {
+    match fs::stat(path) {
+        Ok(stat) if stat.is_dir() => fs::read_dir(path).map_or(true, |names| {
+            names.iter().any(|name| holds_data(&path.join(name)))
+        }),
+        stat => stat.is_ok_and(|stat| stat.size > 0),
     }
 }
 

@@ -12,7 +12,8 @@ impl Gate {
         let verdict = policy.judge_host(host, port);
         let address = address(host, port);
         let missing = (verdict.outcome != Outcome::Allow).then_some(&*address);
-        self.record_connection(&address, thread, &verdict.rule.text, missing) && missing.is_none()
+        self.record_connection((host, port), thread, &verdict.rule.text, missing)
+            && missing.is_none()
     }
 
     /// Logs a refusal of the proxy's own, which listing `missing` with `--net` would lift.
@@ -24,12 +25,12 @@ impl Gate {
         why: &str,
         missing: &str,
     ) {
-        self.record_connection(&address(host, port), thread, why, Some(missing));
+        self.record_connection((host, port), thread, why, Some(missing));
     }
 
     fn record_connection(
         &self,
-        address: &str,
+        (host, port): (&str, u16),
         thread: Option<u32>,
         rule: &str,
         missing: Option<&str>,
@@ -39,12 +40,12 @@ impl Gate {
             op: Op::Connect,
             path: None,
             to: None,
-            host: Some(address),
+            host: Some(&address(host, port)),
             allowed: missing.is_none(),
             rule,
             caller: &self.callers.identify(thread.unwrap_or(0)),
             scratch: false,
-            expected: false,
+            expected: missing.is_some() && self.policy().expects_host(host),
             remedy: remedy.as_deref(),
             obstacle: None,
         })

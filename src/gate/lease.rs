@@ -91,6 +91,12 @@ impl Gate {
         Lease(Mutex::new((terms, Tickets::default())))
     }
 
+    /// Whether the next write will be judged again.
+    pub fn is_due(&self, lease: &Lease) -> bool {
+        let (terms, _) = &*lease.0.lock();
+        !terms.scratch && terms.policy_revision != self.revision.load(Ordering::Acquire)
+    }
+
     /// A permit for one write. `moved_to` is the file's path, if that may have changed.
     pub fn admit_write(&self, lease: &Lease, moved_to: Option<&Path>) -> Result<Permit<'_>, Errno> {
         let mut permit = Permit::new(Path::new(""), WRITE);
@@ -167,10 +173,12 @@ impl Gate {
 
         let epoch = self.journal_epoch();
         if moved_to.is_some() || epoch != terms.journal_epoch {
-            *tickets = Tickets::default();
+            // The file may have gained names since it was opened, and the journal has followed them.
+            let followed = tickets.paths();
+            let names = names().chain(followed.iter().map(|path| &**path));
             // No epoch has this number, so the next write tries again if saving fails.
             terms.journal_epoch = u64::MAX;
-            *tickets = self.save(attempt, names().map(|path| (Effect::Write, path)), true)?;
+            *tickets = self.save(attempt, names.map(|path| (Effect::Write, path)), true)?;
             terms.journal_epoch = epoch;
         }
         Ok(())

@@ -11,6 +11,7 @@ mod request;
 mod tickets;
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -85,6 +86,35 @@ impl Gate {
         self.revision.fetch_add(1, Ordering::Release);
     }
 
+    /// When this returns, nothing that only the old policy allowed is still under way.
+    pub fn update_policy(
+        &self,
+        change: impl FnOnce(&Policy) -> anyhow::Result<Policy>,
+    ) -> anyhow::Result<()> {
+        let _quiet = self.hold();
+        let mut policy = self.policy.write();
+        *policy = Arc::new(change(&policy)?);
+        self.revision.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Extends the restrictions on a symlink to its target, before the kernel follows it.
+    pub fn note_link(&self, link: &Path) {
+        if self.policy().through_link(link).is_some() {
+            let mut policy = self.policy.write();
+            if let Some(tighter) = policy.through_link(link) {
+                *policy = Arc::new(tighter);
+                self.revision.fetch_add(1, Ordering::Release);
+            }
+        }
+    }
+
+    /// Whether placing `name` can change the verdicts on its neighbours: `HEAD` makes a directory
+    /// git's. No other change may run beside one that does.
+    pub fn redefines_directory(name: &OsStr) -> bool {
+        name.eq_ignore_ascii_case("HEAD")
+    }
+
     /// Waits for the changes under way, and lets no other start while the guard lives.
     pub fn hold(&self) -> RwLockWriteGuard<'_, ()> {
         self.running.write()
@@ -148,6 +178,17 @@ impl Gate {
         )?;
         if let Operation::Open { .. } | Operation::Create { .. } = request.operation {
             permit.terms = Some(self.terms(&permit, allowed.rule, other_names, caller));
+        }
+        let mut names = [Some(request.path), to]
+            .into_iter()
+            .flatten()
+            .filter_map(Path::file_name);
+        if !matches!(
+            request.operation,
+            Operation::Open { .. } | Operation::Set(_)
+        ) && names.any(Self::redefines_directory)
+        {
+            self.revision.fetch_add(1, Ordering::Release);
         }
         permit.running = Some(running);
         Ok(permit)

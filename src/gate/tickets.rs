@@ -15,6 +15,10 @@ pub(super) struct Tickets {
 }
 
 impl Tickets {
+    pub fn paths(&self) -> Vec<Arc<Path>> {
+        self.open.iter().flat_map(Ticket::paths).collect()
+    }
+
     pub fn open<'a>(
         journal: Option<&Arc<Journal>>,
         changes: impl Iterator<Item = (Effect<'a>, &'a Path)>,

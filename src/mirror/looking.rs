@@ -256,6 +256,8 @@ impl Mirror {
     }
 
     pub fn read_link(&self, id: NodeId) -> Result<OsString> {
+        let path = self.nodes.lock().last_path(id)?;
+        self.gate.note_link(&path);
         self.at_real_path(id, |real| match fs::read_link(real) {
             Err(Errno::EINVAL) => Err(Errno::ESTALE),
             target => target,

@@ -17,6 +17,7 @@ mod transfer;
 mod watches;
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -114,6 +115,14 @@ impl Mirror {
 
     pub fn gate(&self) -> &Gate {
         &self.gate
+    }
+
+    /// Holds `paths` for a request that puts something at `name`.
+    fn paths_for_placing(&self, name: &OsStr) -> impl Sized + use<'_> {
+        match Gate::redefines_directory(name) {
+            true => (None, Some(self.paths.write())),
+            false => (Some(self.paths.read()), None),
+        }
     }
 
     /// Where the scratch files that were never removed are kept.

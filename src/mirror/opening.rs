@@ -173,7 +173,7 @@ impl Mirror {
         flags: OFlag,
         mode: NewMode,
     ) -> Result<(Entry, Opened), Stop> {
-        let still = self.paths.read();
+        let still = self.paths_for_placing(name);
         let path = self.nodes.lock().child_path(parent, name)?;
         let permit = self.gate.admit(
             Request::new(who, &path, Operation::Create { flags, mode }),

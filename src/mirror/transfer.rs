@@ -168,8 +168,26 @@ impl Mirror {
             .then(|| self.nodes.lock().last_path(handle.node).ok())?
     }
 
+    fn has_unleased_name(&self, handle: &Handle) -> Result<bool> {
+        let links = handle.stat()?.links;
+        let nodes = self.nodes.lock();
+        let node = nodes.get(handle.node)?;
+        let lost_its_own = node.remains.is_some();
+        Ok(links > u64::from(!lost_its_own))
+    }
+
     /// Takes a handle to the gate whose file was replaced by a copy, or that has not been there.
     pub(super) fn make_writable(&self, thread: u32, handle: &Handle) -> Result<()> {
+        // The lease knows only the names that the file had when it was opened.
+        let is_due = handle
+            .backing
+            .read()
+            .lease
+            .as_ref()
+            .is_some_and(|lease| self.gate.is_due(lease));
+        if is_due && self.has_unleased_name(handle)? {
+            handle.displace();
+        }
         let needs_verdict = |backing: &Backing| {
             handle.is_displaced() || JUDGED_AT_FIRST_WRITE && backing.lease.is_none()
         };
