@@ -265,3 +265,28 @@ fn a_mount_is_steered_by_the_paths_in_it() {
     in_mirror("writeward revoke ./a.rs && ! touch a.rs").succeeds();
     world.sh("writeward unmount ~/mirror").succeeds();
 }
+
+#[test]
+fn a_hold_keeps_changes_back_until_its_client_is_killed() {
+    let world = World::new();
+    let mut session = world.session("");
+    let script = r#"
+import signal, socket
+control = socket.socket(socket.AF_UNIX)
+control.connect("control.sock")
+control.sendall(b'{"v": 1, "body": "hold"}\n')
+print(control.recv(999), flush=True)
+signal.pause()
+"#;
+    let holder = world.command(&format!("exec python3 -c {}", quote(script)));
+    let mut holder = holder.dir(world.only_session_dir()).spawn();
+    holder.expect("Ok");
+    session.begin("echo trying; mkdir made");
+    session.process.expect("trying");
+    world.sh("writeward checkpoint during").succeeds();
+    assert!(!world.exists("made"));
+    holder.signal(Signal::SIGKILL);
+    holder.wait();
+    session.end().succeeds();
+    session.finish();
+}

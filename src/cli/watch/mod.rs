@@ -34,7 +34,9 @@ const FRAME: Duration = Duration::from_millis(50);
   d           show refusals only
   q           quit
 
-`writeward log --follow` is the plain equivalent.")]
+Example:
+  writeward run --ask Cargo.toml -- claude
+  writeward watch     # in another terminal; `writeward log --follow` is the plain equivalent")]
 pub struct WatchArgs {
     #[command(flatten)]
     selector: Selector,
