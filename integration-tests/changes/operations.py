@@ -57,7 +57,7 @@ class Operations:
             lambda: os.unlink(self.existing()),
             lambda: os.rmdir(self.existing(stat.S_ISDIR)),
             lambda: os.truncate(self.existing(stat.S_ISREG), self.random.randrange(30)),
-            lambda: os.symlink(self.random.choice(["a", "../b", "/absent"]), self.name()),
+            lambda: os.symlink(self.random.choice(["none", "../../t0", "/absent"]), self.name()),
             lambda: os.chmod(self.existing(stat.S_ISREG), self.mode(0o600, 0o755, 0o444)),
             lambda: os.chmod(self.existing(stat.S_ISDIR), self.mode(0o700, 0o755, 0o555)),
             lambda: os.utime(self.existing(stat.S_ISREG), (1, 1)),

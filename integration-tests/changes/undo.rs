@@ -316,6 +316,16 @@ fn a_checkpoint_splits_the_writes_of_one_descriptor() {
 }
 
 #[test]
+fn a_link_made_to_an_open_file_is_saved_with_it_after_a_checkpoint() {
+    let world = World::new();
+    let agent =
+        "exec 3>one; echo before >&3; ln one two; writeward checkpoint mark; echo after >&3";
+    world.guarded("", agent).succeeds();
+    world.sh("writeward undo --to mark").succeeds();
+    world.sh("cat one two").prints("before\nbefore\n");
+}
+
+#[test]
 fn a_live_sessions_writes_wait_for_undo() {
     let world = World::new();
     world
