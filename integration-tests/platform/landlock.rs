@@ -163,6 +163,7 @@ fn the_session_has_a_temporary_directory_a_brief_and_its_channel() {
     let script = "mktemp >made && test -s $WRITEWARD_BRIEF && writeward why ~/.bashrc";
     run(&world, "", script).stdout_has("outside the write set");
     assert!(!world.exists(world.read("made").trim_end()));
+    run(&world, "--deny secret", "writeward why secret").stdout_has("--deny");
 }
 
 #[test]

@@ -205,3 +205,11 @@ fn the_brief_is_a_file_that_cannot_be_changed() {
         )
         .prints(&brief);
 }
+
+#[test]
+fn why_names_a_lane_inside_and_outside() {
+    let world = World::new();
+    let question = "writeward why /usr/bin/new";
+    world.sh(question).stdout_has("in the lane /usr");
+    world.guarded("", question).stdout_has("in the lane /usr");
+}

@@ -1,7 +1,6 @@
 //! A session whose mirror is mounted beside the repo, with Landlock or Seatbelt round it.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -155,8 +154,6 @@ impl Enclosure for Beside {
     fn serve(&mut self, guard: &Guard) -> Result<()> {
         let mirror = Arc::clone(&guard.mirror);
         self.served = Some(mountpoint::mount(mirror, &self.view.mountpoint)?);
-        let mirrored = vec![self.shape.root.clone()];
-        guard.control.set_lanes(vec![PathBuf::from("/")], mirrored);
         if let Some(listeners) = self.proxy.take() {
             net::serve(listeners, Arc::clone(&guard.gate), None)?;
         }

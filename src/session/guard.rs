@@ -140,6 +140,11 @@ impl Draft {
             (Arc::new(real), Some(Arc::new(journal)))
         };
         let control = Control::new();
+        let root = shape.root.clone();
+        control.describe_lanes(move |path| {
+            let note = "outside the mirror, so the gate has no say and nothing there is logged";
+            (!path.starts_with(&root)).then(|| note.to_owned())
+        });
         let gate = Gate::new(policy.clone(), Arc::new(log), journal, control.clone());
         let gate = Arc::new(gate);
         let mirror = Mirror::new(mirror::Config {

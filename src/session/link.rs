@@ -74,6 +74,11 @@ impl Link {
         (&self.0).write_all(&[&(body.len() as u32).to_ne_bytes()[..], &body].concat())
     }
 
+    /// Lets the other end take its next step. If it has gone, the next `next_step` says why.
+    pub fn proceed(&self) {
+        let _ = self.send(&Message::Proceed);
+    }
+
     /// The next message, or `None` once the other end has gone.
     pub fn receive(&self) -> Option<Message> {
         let mut length = [0; 4];

@@ -34,8 +34,6 @@ pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> R
 
     let guard = draft.guard(Shape::of_repo(&draft.policy))?;
     let served = mountpoint::mount(Arc::clone(&guard.mirror), &place)?;
-    let mirrored = vec![draft.record.repo.clone()];
-    guard.control.set_lanes(vec![PathBuf::from("/")], mirrored);
     if let Err(error) = draft.publish(&guard) {
         let _ = mountpoint::unmount(&place, Force::Yes);
         return Err(error);
@@ -67,7 +65,7 @@ pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> 
             // Neither the caller's directory nor its pipes may be kept busy.
             let _ = std::env::set_current_dir("/");
             let _ = stdio::release(&[0, 1, 2]);
-            let _ = theirs.send(&Message::Proceed);
+            theirs.proceed();
         };
         let result = (|| {
             close_all_but(&[theirs.as_fd().as_raw_fd()])?;

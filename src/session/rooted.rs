@@ -20,7 +20,7 @@ use super::link::{Failure, Link, Message};
 use super::run::{Enclosure, SessionFiles};
 use super::stdio::Stdio;
 use crate::confine::Mode;
-use crate::confine::namespaces::{self, LaneKind, Layout, Root, SESSION_FILES};
+use crate::confine::namespaces::{self, Layout, Root, SESSION_FILES};
 use crate::confine::remedy::Need;
 use crate::sys::process::{fork, fork_sibling_as_pid_one};
 use crate::{fuse, net};
@@ -79,7 +79,7 @@ pub fn begin(
 
     link.expect(&Message::Unshared)?;
     let real_owners = namespaces::map_ids(founder.0).map_err(Failure::no_namespaces)?;
-    link.send(&Message::Proceed)?;
+    link.proceed();
     link.expect(&Message::Mounted)?;
     let device = Some(link.receive_descriptor()?);
     let init = match link.next_step()? {
@@ -206,10 +206,11 @@ impl Enclosure for Rooted {
     fn serve(&mut self, guard: &Guard) -> Result<()> {
         let device = self.device.take().context("the mirror is served already")?;
         self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device)?);
-        self.link.send(&Message::Proceed)?;
-        let back = self.layout.paths(LaneKind::MountedBack);
-        let back: Vec<PathBuf> = back.map(Path::to_owned).collect();
-        guard.control.set_lanes(self.layout.native_paths(), back);
+        self.link.proceed();
+        let layout = self.layout.clone();
+        guard
+            .control
+            .describe_lanes(move |path| layout.describe(path));
 
         let Message::Ready { listeners } = self.link.next_step()? else {
             bail!("init did not get ready");

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::Pid;
 
 use super::command::Command;
 use super::control::{self, Channel};
 use super::guard::{Draft, Guard, Report, Request, Shape};
 use super::job::{self, Job};
-use super::link::{Ending, Link, Message};
+use super::link::{Ending, Link};
 use super::stdio::Stdio;
 use super::store::Record;
 use crate::confine::Mode;
@@ -91,7 +90,8 @@ pub fn run(
     });
 
     let mut job = None;
-    let ending = start(&*enclosure).and_then(|pid| {
+    enclosure.link().proceed();
+    let ending = enclosure.link().meet_command().and_then(|pid| {
         tracing::debug!(%pid, "command started");
         let job = job.insert(Job::new(pid, interactive, command.foreground));
         job.follow(enclosure.link())
@@ -109,11 +109,6 @@ pub fn run(
     drop(enclosure);
     tracing::debug!("mirror unmounted");
     Ok((ending, report))
-}
-
-fn start(enclosure: &dyn Enclosure) -> Result<Pid> {
-    enclosure.link().send(&Message::Proceed)?;
-    enclosure.link().meet_command()
 }
 
 type Enclosed = (Box<dyn Enclosure>, Stdio);

@@ -89,6 +89,8 @@ impl Plan {
         privilege::drop_all().context("cannot drop capabilities")?;
         self.apply_rules()
             .context("cannot apply the Landlock rules")?;
+        // In case init is killed together with the supervisor.
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
         seccomp::install(self.closed)
     }
 

@@ -102,13 +102,6 @@ impl Layout {
         lanes.chain(KERNEL.map(PathBuf::from)).collect()
     }
 
-    /// The mount points beneath which the gate has no say, unless something is mounted back.
-    pub fn native_paths(&self) -> Vec<PathBuf> {
-        let lanes = (self.lanes.iter()).filter(|lane| lane.kind != LaneKind::MountedBack);
-        let paths = lanes.map(|lane| lane.path.clone());
-        paths.chain(KERNEL.map(PathBuf::from)).collect()
-    }
-
     /// What the lane that `path` lies in means for it, if it lies in one.
     pub fn describe(&self, path: &Path) -> Option<String> {
         let lane = self.lanes.iter().rfind(|lane| path.starts_with(&lane.path));
@@ -137,13 +130,9 @@ impl Layout {
         PRIVATE.iter().any(|lane| path.starts_with(lane))
     }
 
-    pub fn paths(&self, kind: LaneKind) -> impl Iterator<Item = &Path> {
-        let lanes = self.lanes.iter().filter(move |lane| lane.kind == kind);
-        lanes.map(|lane| lane.path.as_path())
-    }
-
     pub fn temp_dir(&self) -> Option<&'static Path> {
-        let is_private = |dir: &&Path| self.paths(LaneKind::Private).any(|lane| lane == *dir);
+        let private = || self.lanes.iter().filter(|it| it.kind == LaneKind::Private);
+        let is_private = |dir: &&Path| private().any(|lane| lane.path == *dir);
         PRIVATE.map(Path::new).into_iter().find(is_private)
     }
 
@@ -180,8 +169,8 @@ impl Layout {
 
             if back.iter().any(|path| path == lane) {
                 self.notes.push(format!(
-                    "{0} is the host's, behind the gate, and not private: a working directory or \
-                     grant is {0} itself, or a name in it that does not exist yet",
+                    "{0} is the host's, behind the gate, and not private: it is the home, a working \
+                     directory or granted, or a name in it is granted that does not exist yet",
                     lane.display()
                 ));
                 // Init's own /dev would cover it.

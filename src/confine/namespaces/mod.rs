@@ -19,7 +19,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::{Pid, getegid, geteuid};
 
 pub use devices::SESSION_FILES;
-pub use lanes::{LaneKind, Layout};
+pub use lanes::Layout;
 pub use root::Root;
 
 use super::landlock::SCOPES;

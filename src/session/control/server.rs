@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,16 +42,6 @@ impl Control {
         describe: impl Fn(&Path) -> Option<String> + Send + Sync + 'static,
     ) {
         *self.lanes.lock() = Arc::new(describe);
-    }
-
-    pub fn set_lanes(&self, lanes: Vec<PathBuf>, mirrored: Vec<PathBuf>) {
-        self.describe_lanes(move |path| {
-            let deepest = |dirs: &[PathBuf]| {
-                let above = dirs.iter().filter(|dir| path.starts_with(dir));
-                above.map(|dir| dir.as_os_str().len()).max()
-            };
-            (deepest(&lanes) > deepest(&mirrored)).then(|| "outside the mirror".to_owned())
-        });
     }
 
     /// Listens, on threads of its own, until the process ends.
