@@ -6,22 +6,10 @@ use nix::unistd::Pid;
 use crate::fixture::*;
 
 fn kill_server(world: &World) {
-    let newest = || {
-        world
-            .sh("writeward status --json")
-            .json()
-            .as_array()
-            .unwrap()
-            .last()
-            .unwrap()
-            .clone()
-    };
-    kill(
-        Pid::from_raw(newest()["pid"].as_i64().unwrap() as i32),
-        Signal::SIGKILL,
-    )
-    .unwrap();
-    eventually("the server's end", || newest()["live"] == false);
+    let pid = world.sh("writeward status --json | jq '.[-1].pid'").text();
+    let pid = Pid::from_raw(pid.parse().unwrap());
+    kill(pid, Signal::SIGKILL).unwrap();
+    eventually("the server's end", || kill(pid, None).is_err());
     assert_eq!(world.mounts().len(), 1);
 }
 
