@@ -80,13 +80,6 @@ impl Gate {
     }
 
     /// When this returns, nothing that only the old policy allowed is still under way.
-    pub fn set_policy(&self, policy: Policy) {
-        let _quiet = self.hold();
-        *self.policy.write() = Arc::new(policy);
-        self.revision.fetch_add(1, Ordering::Release);
-    }
-
-    /// When this returns, nothing that only the old policy allowed is still under way.
     pub fn update_policy(
         &self,
         change: impl FnOnce(&Policy) -> anyhow::Result<Policy>,

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use parking_lot::Mutex;
 
 use crate::audit::{Caller, Event, Op};
 use crate::gate::Gate;
@@ -18,17 +17,11 @@ pub type Lanes = Arc<dyn Fn(&Path) -> Option<String> + Send + Sync>;
 pub struct Grants {
     gate: Arc<Gate>,
     lanes: Lanes,
-    /// Two changes at once would each start from the same policy, and one would be lost.
-    changing: Mutex<()>,
 }
 
 impl Grants {
     pub fn new(gate: Arc<Gate>, lanes: Lanes) -> Self {
-        Self {
-            gate,
-            lanes,
-            changing: Mutex::new(()),
-        }
+        Self { gate, lanes }
     }
 
     pub fn allow(
@@ -38,30 +31,33 @@ impl Grants {
         save: bool,
         person: &Caller,
     ) -> Result<String> {
-        let _turn = self.changing.lock();
         let policy = self.gate.policy();
         let path = self.locate(&policy, pattern, cwd)?;
-        let wider = policy.with_grant(pattern, cwd)?;
+        self.gate.update_policy(|current| {
+            let wider = current.with_grant(pattern, cwd)?;
+            self.record(Op::Allow, pattern, &path, person)
+                .context("nothing was allowed")?;
+            Ok(wider)
+        })?;
         let mut message = format!(
             "allowed {}",
             short_path(&path, policy.repo(), policy.home())
         );
         if save {
-            let file = policy.save_grant(pattern, cwd)?;
+            let file = policy
+                .save_grant(pattern, cwd)
+                .context("allowed for this session only")?;
             message += &format!(", and saved it for this repo in {}", printable(file));
         }
-        self.record(Op::Allow, pattern, &path, person)
-            .context("nothing was allowed")?;
-        self.gate.set_policy(wider);
         Ok(message)
     }
 
     pub fn revoke(&self, pattern: &OsStr, cwd: &Path, person: &Caller) -> Result<String> {
-        let _turn = self.changing.lock();
         let policy = self.gate.policy();
         let path = self.locate(&policy, pattern, cwd)?;
         // Narrowing does not wait for the log, which may be full.
-        self.gate.set_policy(policy.without_grant(pattern, cwd)?);
+        self.gate
+            .update_policy(|current| current.without_grant(pattern, cwd))?;
         self.record(Op::Revoke, pattern, &path, person)
             .context("revoked, but not logged")?;
         let short = |path| short_path(path, policy.repo(), policy.home());
