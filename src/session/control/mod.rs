@@ -11,6 +11,6 @@ mod questions;
 mod server;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, inside};
-pub use client::{Client, Hold, checkpoint, hold};
+pub use client::{Client, checkpoint, hold};
 pub use protocol::{Choice, Prompt};
 pub use server::Control;
