@@ -106,7 +106,10 @@ fn new_repos_come_out_as_they_would_unguarded() {
             .but_works_unguarded();
         world.given(&format!("rm {hook}"));
     }
-    world.works("", "mv clone moved; rm -rf init moved bare package");
+    world.works(
+        "",
+        "mv clone moved; mv bare shelved; rm -rf init moved shelved package",
+    );
 }
 
 #[test]
@@ -212,6 +215,37 @@ fn a_planted_git_directory_is_never_reached() {
         .guarded("", "echo 'gitdir: ../planted' > sub/.git")
         .stderr_has("sub/.git");
     assert!(!world.exists("sub/.git"));
+}
+
+#[test]
+fn a_bare_repo_with_a_command_cannot_be_assembled_out_of_sight() {
+    let world = World::new();
+    let config = "'[core] pager = x'";
+    for (options, script) in [
+        (
+            "",
+            format!("mkdir d; exec 3> d/config; echo x > d/HEAD; echo {config} >&3"),
+        ),
+        (
+            "--stage",
+            format!("mkdir e; echo {config} > e/config; echo x > e/HEAD"),
+        ),
+        (
+            "--profile npm",
+            format!(
+                "mkdir -p ~/.npm/f; echo {config} > ~/.npm/f/config; echo x > ~/.npm/f/HEAD; mv ~/.npm/f ."
+            ),
+        ),
+    ] {
+        world
+            .guarded(options, &format!("set -e; {script}"))
+            .fails()
+            .stderr_has("built-in protection: git");
+        world.works(
+            &format!("{options} --unprotect ."),
+            &script.replace("mkdir d", ":"),
+        );
+    }
 }
 
 #[test]

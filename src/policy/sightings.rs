@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::git::Claims;
+
 /// Forgetting an entry only ever makes the policy stricter.
 const CAPACITY: usize = 16_384;
 
 pub struct Sightings {
+    pub bare: Claims,
     checkouts: Mutex<LruCache<PathBuf, ()>>,
     new_dirs: Mutex<LruCache<PathBuf, ()>>,
 }
@@ -18,6 +21,7 @@ impl Sightings {
     pub fn new() -> Sightings {
         let empty = || Mutex::new(LruCache::unbounded());
         Sightings {
+            bare: Claims::default(),
             checkouts: empty(),
             new_dirs: empty(),
         }

@@ -45,6 +45,8 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vetting {
     GitConfig,
+    /// A file named `config` in what may yet become a git directory.
+    GitConfigOrData,
     GitPointer,
     RebaseTodo,
     ClaudeState,

@@ -43,6 +43,7 @@ impl Policy {
     ) -> Result<(), String> {
         match how {
             Vetting::GitConfig => self.vet_git_config(path, old, new),
+            Vetting::GitConfigOrData => self.vet_git_config_or_data(path, new),
             Vetting::GitPointer => self.vet_git_pointer(path, new),
             Vetting::RebaseTodo => self.vet_rebase_todo(path, old, new),
             Vetting::ClaudeState => vet_claude_state(old, new),

@@ -1,10 +1,12 @@
 //! Git directories: which of their files are state, and which would run code.
 
+mod bare;
 mod config;
 mod discover;
 mod layout;
 mod protect;
 mod vet;
 
+pub use bare::Claims;
 pub use config::configured_paths;
 pub use discover::{GitDirs, discover};

@@ -1,10 +1,8 @@
 //! Verdicts for paths in git directories.
 
-use std::fs;
-use std::path::Path;
 use std::sync::LazyLock;
 
-use super::layout::{Entry, Owner, Place, is, locate};
+use super::layout::{Entry, Owner, Place, locate};
 use crate::policy::Policy;
 use crate::policy::checkout::protection_rule;
 use crate::policy::index::Subject;
@@ -13,7 +11,7 @@ use crate::policy::verdict::{Act, Outcome, Rule, Verdict, Vetting};
 
 static CODE: LazyLock<Rule> = LazyLock::new(|| protection_rule("git hooks and attributes"));
 static CONFIG: LazyLock<Rule> = LazyLock::new(|| protection_rule("git config"));
-static POINTER: LazyLock<Rule> = LazyLock::new(|| protection_rule("git directory"));
+pub static POINTER: LazyLock<Rule> = LazyLock::new(|| protection_rule("git directory"));
 static TODO: LazyLock<Rule> = LazyLock::new(|| protection_rule("git rebase steps"));
 static UNKNOWN: LazyLock<Rule> = LazyLock::new(|| protection_rule("not known git state"));
 
@@ -78,71 +76,9 @@ impl Policy {
         };
         outcome.map(|outcome| Verdict::new(outcome, rule_for(place)))
     }
-
-    /// Protection of git directories that are not named `.git`: git takes any directory with a `HEAD`.
-    pub(in crate::policy) fn bare_protection(
-        &self,
-        subject: &Subject,
-        base: usize,
-        act: Act,
-    ) -> Option<Verdict<'static>> {
-        let (last, _) = subject.names[base..].split_last()?;
-        if *last == b"HEAD" || subject.folded && *last == b"head" {
-            let dir = subject.path.parent()?;
-            if act == Act::PlaceDirectory || !act.places() || exists(subject.path) {
-                return None;
-            }
-            // Remembered for the probe that `git init --bare` makes next.
-            self.sightings.is_new(&subject.path.with_file_name("HEAD"));
-            return self.would_run_code(dir).then(|| Verdict::deny(&POINTER));
-        }
-        let depth = (base..subject.names.len()).find(|&depth| {
-            let name = subject.names[depth];
-            let is_last = depth + 1 == subject.names.len();
-            (is(name, "hooks")
-                || is_last
-                    && ["config", "config.worktree", "commondir"]
-                        .iter()
-                        .any(|known| is(name, known)))
-                && fs::symlink_metadata(subject.prefix(depth).join("HEAD"))
-                    .is_ok_and(|head| !head.is_dir())
-        })?;
-        let place = locate(&subject.names[depth..]);
-        let outcome = match (place.entry, act) {
-            (_, Act::Remove { .. }) | (Entry::HooksDir, Act::PlaceDirectory) => return None,
-            (Entry::SampleHook, Act::CreateFile | Act::PlaceFile) => return None,
-            (Entry::Config, Act::Metadata { .. })
-                if self.sightings.is_new(&subject.prefix(depth).join("HEAD")) =>
-            {
-                return None;
-            }
-            (Entry::Config, Act::CreateFile | Act::PlaceFile) => Outcome::Vet(Vetting::GitConfig),
-            _ => Outcome::Deny,
-        };
-        Some(Verdict::new(outcome, rule_for(place)))
-    }
-
-    /// Whether `dir`, taken as a git directory, has hooks or a configuration that would not pass vetting.
-    fn would_run_code(&self, dir: &Path) -> bool {
-        let hooks = dir.join("hooks");
-        let mut entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
-        let config = dir.join("config");
-        let harmless_config = match fs::symlink_metadata(&config) {
-            Ok(file) if file.is_file() && file.len() < 1 << 20 => fs::read(&config)
-                .is_ok_and(|text| self.vet_git_config(&config, None, &text).is_ok()),
-            Ok(other) => other.is_dir(),
-            Err(_) => true,
-        };
-        !harmless_config
-            || hooks.is_symlink()
-            || entries.any(|hook| hook.path().extension().is_none())
-            || ["commondir", "config.worktree"]
-                .iter()
-                .any(|name| exists(&dir.join(name)))
-    }
 }
 
-fn rule_for(place: Place) -> &'static Rule {
+pub fn rule_for(place: Place) -> &'static Rule {
     match place.entry {
         Entry::HooksDir | Entry::SampleHook | Entry::Code => &CODE,
         Entry::Config => &CONFIG,

@@ -217,7 +217,23 @@ fn no_directory_becomes_a_git_directory_with_code_in_it() {
     );
     loaded
         .gives(Outcome::Deny, Act::Modify, "bare/config")
-        .allows("bare/refs/x web/hooks/x web/config web/HEAD");
+        .allows("bare/refs/x web/hooks/x web/config web/hooks/x.ts/y");
+    loaded.gives(Outcome::Deny, Act::CreateFile, "web/HEAD");
+
+    // None of these is on the disk, as in a stage or halfway through judging a move.
+    loaded.gives(Outcome::Allow, Act::PlaceFile, "a/HEAD b/hooks/update");
+    assert!(!loaded.passes("a/config", None, "[core]\npager = x\n"));
+    assert!(loaded.passes("c/config", None, "[core]\npager = x\n"));
+    assert!(loaded.passes("d/config", None, "[core]\nbare = true\n"));
+    loaded.gives(
+        Outcome::Deny,
+        Act::PlaceFile,
+        "a/hooks/update a/commondir b/HEAD c/HEAD",
+    );
+    loaded.gives(Outcome::Allow, Act::PlaceFile, "d/HEAD");
+
+    fs::create_dir(site.path("configured/HEAD")).unwrap();
+    loaded.gives(Outcome::Deny, Act::PlaceFile, "configured/HEAD");
 }
 
 #[test]
