@@ -27,6 +27,12 @@ def patterns(count: int) -> Contender:
     return writeward(*(shapes[n % len(shapes)].format(n) for n in range(count)))
 
 
+def without_journal(home: Home) -> AbstractContextManager[Shell]:
+    policy = home.path / "no-undo.toml"
+    policy.write_text('no_undo = ["work"]\n')
+    return writeward("--policy", str(policy))(home)
+
+
 def bubblewrap_command(home: Home) -> Arguments:
     mounts: Arguments = ["--ro-bind", "/", "/", "--bind", home.path, home.path]
     fresh = ["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
@@ -68,6 +74,7 @@ CONTENDERS: dict[str, Contender] = {
     "bubblewrap": lambda home: shell.start(home, bubblewrap_command(home)),
     "writeward": writeward(),
     "fast": writeward("--fast", "work"),
+    "no-journal": without_journal,
     "bindfs": bindfs,
     "fuse-overlayfs": fuse_overlayfs,
     "10-patterns": patterns(10),

@@ -116,7 +116,8 @@ class Home:
 
 @contextlib.contextmanager
 def throwaway_home(binary: Path, parent: Path | None = None) -> Iterator[Home]:
-    with tempfile.TemporaryDirectory(dir=parent or os.environ["WRITEWARD_TEST_DIR"]) as directory:
+    base = parent or os.environ["WRITEWARD_TEST_DIR"]
+    with tempfile.TemporaryDirectory(prefix="world-", dir=base) as directory:
         # A copy, so that a rebuild cannot swap the binary in the middle of a run.
         programs = Path(directory, "bin")
         programs.mkdir()
