@@ -47,7 +47,11 @@ fn what_npx_installs_lasts_for_the_session() {
     );
     world.write_program("~/package/tool", "#!/bin/sh\necho ran\n");
     world.given("cd; tar czf tool.tgz package");
-    world.sh("writeward run --fail-on-deny -- npx --yes --offline --no-update-notifier --package ~/tool.tgz tool").succeeds().prints("ran\n");
+    world
+        .sh("writeward run --fail-on-deny -- \
+            npx --yes --offline --no-update-notifier --package ~/tool.tgz tool")
+        .succeeds()
+        .prints("ran\n");
     world.sh("ls -A ~/.npm/_npx").succeeds().prints("");
 }
 
@@ -120,7 +124,11 @@ fn a_cache_takes_new_packages_and_keeps_old_ones_as_they_are() {
     let old = "~/.cargo/registry/src/index/old-1.0.0/build.rs";
     world.write("Cargo.toml", "");
     world.write(old, "fn main() {}\n");
-    world.works("", "cd ~/.cargo/registry/src/index; mkdir new-1.0.0; echo x > new-1.0.0/lib.rs; echo y >> new-1.0.0/lib.rs");
+    world.works(
+        "",
+        "cd ~/.cargo/registry/src/index; mkdir new-1.0.0
+        echo x > new-1.0.0/lib.rs; echo y >> new-1.0.0/lib.rs",
+    );
     world
         .refuses("", &format!("echo x >> {old}"), "open", old)
         .but_allows_with("--unprotect ~/.cargo/registry");

@@ -6,7 +6,12 @@ use crate::fixture::*;
 fn rules_fold_on_a_case_insensitive_volume() {
     let world = World::new();
     world.given("mkdir ~/backing ~/volume");
-    let volume = world.command("exec rclone mount -q --vfs-case-insensitive --vfs-cache-mode writes ~/backing ~/volume").spawn();
+    let volume = world
+        .command(
+            "exec rclone mount -q --vfs-case-insensitive --vfs-cache-mode \
+        writes ~/backing ~/volume",
+        )
+        .spawn();
     eventually("the volume is mounted", || !world.mounts().is_empty());
     world.given("cd ~/volume; echo x > a; test -e A");
 

@@ -56,7 +56,10 @@ fn submodules_are_added_updated_and_committed_in() {
         git mv libs/toolbox libs/moved; git commit -qm move",
     );
     world.works_in("libs/moved", "", "git commit -q --allow-empty -m inner");
-    world.sh("cd libs/moved; git log -1 --format=%s; git config core.filemode; git config core.symlinks").prints("inner\ntrue\n");
+    world
+        .sh("cd libs/moved; git log -1 --format=%s
+        git config core.filemode; git config core.symlinks")
+        .prints("inner\ntrue\n");
     let hook = ".git/modules/libs/toolbox/hooks/pre-commit";
     world
         .refuses("", &format!("echo x > {hook}"), "create", hook)
@@ -66,7 +69,11 @@ fn submodules_are_added_updated_and_committed_in() {
 #[test]
 fn tracking_a_branch_works_and_a_command_in_the_config_is_refused() {
     let world = World::new();
-    world.works("", "git remote add origin ~/neighbour; git fetch -q; git switch -qc b --track origin/main; git config user.name N");
+    world.works(
+        "",
+        "git remote add origin ~/neighbour; git fetch -q
+        git switch -qc b --track origin/main; git config user.name N",
+    );
     world.sh("git config branch.b.remote").prints("origin\n");
 
     let before = world.snapshot(".git");
@@ -86,7 +93,8 @@ fn new_repos_come_out_as_they_would_unguarded() {
     let world = World::new();
     let cargo = quote(env!("CARGO"));
     let script = format!(
-        "git init -q init; git clone -q ~/neighbour clone; git init -q --bare bare; {cargo} new -q --vcs git package"
+        "git init -q init; git clone -q ~/neighbour clone; git init -q --bare bare; {cargo} new \
+         -q --vcs git package"
     );
     world.given(&format!("mkdir ~/native; cd ~/native; {script}"));
     world.works("", &script);
@@ -137,11 +145,13 @@ fn history_can_be_rewritten_and_tidied() {
         "",
         "git switch -qc topic; for n in 1 2 3; do echo $n > $n; git add $n; git commit -qm $n; done
         git switch -q main; echo m > m; git add m; git commit -qm m; git tag -am v v
-        git switch -q topic; git rebase -q --strategy ort main; GIT_SEQUENCE_EDITOR=~/reword git rebase -qi main
+        git switch -q topic; git rebase -q --strategy ort main
+        GIT_SEQUENCE_EDITOR=~/reword git rebase -qi main
         echo x >> m; echo u > u; git stash -qu; git stash pop -q; git checkout -q m
         git switch -qc side main; git cherry-pick -X ours main..topic; git revert --no-edit HEAD
         git switch -q main; git merge -q --no-ff --no-edit topic; git notes add -m n
-        git bisect start HEAD v; git bisect reset; git format-patch -1 --stdout topic | (git switch -qc am v; git am -q)
+        git bisect start HEAD v; git bisect reset
+        git format-patch -1 --stdout topic | (git switch -qc am v; git am -q)
         git sparse-checkout set src; git sparse-checkout disable; git update-index --split-index
         git gc -q --prune=now; git pack-refs --all; git fsck --no-dangling",
     );
@@ -169,21 +179,32 @@ fn a_worktree_gets_the_repos_protected_files_and_can_be_removed() {
     world.write(".vscode/settings.json", "{}\n");
     world.write(".claude/commands/go.md", "go\n");
     world.given("git add .; git commit -qm settings");
-    world.works("", "git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; git commit -q --allow-empty -m x");
+    world.works(
+        "",
+        "git worktree add -q .claude/worktrees/w
+        cd .claude/worktrees/w; git commit -q --allow-empty -m x",
+    );
     let copy = ".claude/worktrees/w/.vscode/settings.json";
     assert_eq!(world.read(copy), "{}\n");
     world
         .refuses("", &format!("echo x >> {copy}"), "open", copy)
         .but_works_unguarded();
     world.given("git -C .claude/worktrees/w checkout -q .");
-    world.works("", "git worktree move .claude/worktrees/w .claude/worktrees/v; git worktree remove .claude/worktrees/v");
+    world.works(
+        "",
+        "git worktree move .claude/worktrees/w .claude/worktrees/v
+        git worktree remove .claude/worktrees/v",
+    );
     assert!(!world.exists(".claude/worktrees/v") && !world.exists(".git/worktrees/w"));
 }
 
 #[test]
 fn a_switch_leaves_a_protected_file_intact_and_the_summary_says_so() {
     let world = World::new();
-    world.given("echo old > .envrc; git add .; git commit -qm old; git switch -qc other; echo new > .envrc; git commit -qam new; git switch -q main");
+    world.given(
+        "echo old > .envrc; git add .; git commit -qm old; git switch -qc other; echo \
+        new > .envrc; git commit -qam new; git switch -q main",
+    );
     world
         .guarded("", "git switch other")
         .stderr_has(".envrc")
@@ -194,7 +215,10 @@ fn a_switch_leaves_a_protected_file_intact_and_the_summary_says_so() {
 #[test]
 fn a_planted_git_directory_is_never_reached() {
     let world = World::new();
-    world.given("mkdir sub; mkdir -p node_modules/p/.git/hooks planted; echo '[core] pager = x' > planted/config");
+    world.given(
+        "mkdir sub; mkdir -p node_modules/p/.git/hooks planted; echo '[core] pager = x' \
+        > planted/config",
+    );
     let hook = "node_modules/p/.git/hooks/post-index-change";
     world
         .refuses("", &format!("echo x > {hook}"), "create", hook)
@@ -233,7 +257,8 @@ fn a_bare_repo_with_a_command_cannot_be_assembled_out_of_sight() {
         (
             "--profile npm",
             format!(
-                "mkdir -p ~/.npm/f; echo {config} > ~/.npm/f/config; echo x > ~/.npm/f/HEAD; mv ~/.npm/f ."
+                "mkdir -p ~/.npm/f; echo {config} > ~/.npm/f/config; echo x > ~/.npm/f/HEAD; mv \
+                 ~/.npm/f ."
             ),
         ),
     ] {
@@ -263,11 +288,26 @@ fn looking_at_a_repo_that_cannot_be_written_is_quiet() {
 fn a_signed_commit_works_or_the_summary_names_its_grant() {
     let world = World::new();
     world.given("mkdir -m 700 ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/signing");
-    let commit = "git -c gpg.format=ssh -c user.signingkey=~/.ssh/signing commit -qS --allow-empty -m signed";
+    let commit = "git -c gpg.format=ssh -c user.signingkey=~/.ssh/signing commit -qS \
+        --allow-empty -m signed";
     world
         .guarded("", commit)
         .fails()
         .stderr_has("--unprotect '~/.ssh/signing'");
     world.works("--unprotect '~/.ssh/signing'", commit);
+    world.sh("git cat-file commit HEAD").stdout_has("gpgsig");
+}
+
+#[test]
+fn a_commit_is_signed_by_gpg_with_the_grant_that_the_summary_names() {
+    let world = World::new();
+    world.given(
+        "gpg -q --batch --passphrase '' --quick-gen-key throwaway ed25519
+        gpgconf --kill all",
+    );
+    let commit = "git commit -q -Sthrowaway --allow-empty -m signed";
+    let grant = "--write '~/.gnupg' --unprotect '~/.gnupg/private-keys-v1.d'";
+    world.guarded("", commit).fails().stderr_has(grant);
+    world.works(grant, commit);
     world.sh("git cat-file commit HEAD").stdout_has("gpgsig");
 }

@@ -59,7 +59,11 @@ fn a_typo_stops_the_start() {
 #[test]
 fn the_command_picks_its_profile_and_brings_its_settings() {
     let world = World::new();
-    world.write_program("~/bin/claude", "#!/bin/sh\nfor dir in neighbour shared added .claude/plans; do mkdir -p ~/$dir; touch ~/$dir/x; done; :\n");
+    world.write_program(
+        "~/bin/claude",
+        "#!/bin/sh\nfor dir in neighbour shared added .claude/plans; do
+        mkdir -p ~/$dir; touch ~/$dir/x; done; :\n",
+    );
     world.write(
         "~/.claude/settings.json",
         r#"{"permissions": {"additionalDirectories": ["~/neighbour"]}}"#,
@@ -92,7 +96,8 @@ fn git_push_opens_the_agent_and_no_key() {
     );
     let with_agent = |command: &str| {
         let script = format!(
-            "ssh-add -q ~/.ssh/id_ed25519; writeward run {command}; status=$?; kill $SSH_AGENT_PID; exit $status"
+            "ssh-add -q ~/.ssh/id_ed25519; writeward run {command}; status=$?; kill \
+             $SSH_AGENT_PID; exit $status"
         );
         world.sh(&format!("ssh-agent -a ~/agent sh -c {}", quote(&script)))
     };

@@ -78,6 +78,13 @@ impl Policy {
                 shell_word(self.pattern_for(unlocked))
             );
         }
+        // gpg's first step is a lock file with a random name, and its next the hidden keys.
+        let gnupg = self.home().join(".gnupg");
+        if path.parent() == Some(&gnupg) {
+            let [dir, keys] = [gnupg.clone(), gnupg.join("private-keys-v1.d")]
+                .map(|path| shell_word(self.pattern_for(&path)));
+            return format!("--write {dir} --unprotect {keys}");
+        }
         let places = &self.layout.places;
         let git_dir = self
             .layout

@@ -95,7 +95,8 @@ impl Policy {
                 .collect::<String>()
         };
         format!(
-            "This session is guarded by writeward. These are the only effects that you may have:\n{}\nLimits:\n{}\n{PROHIBITION}",
+            "This session is guarded by writeward. These are the only effects that you may \
+             have:\n{}\nLimits:\n{}\n{PROHIBITION}",
             bullets(allowed),
             bullets(limits)
         )

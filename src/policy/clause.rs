@@ -12,6 +12,10 @@ pub struct Clause {
     /// Whether a flag or a policy file set it, as against a profile or a default.
     pub by_user: bool,
     /// Whether a profile says that the root is a directory, which may not exist yet.
+    #[cfg_attr(
+        not(target_os = "linux"),
+        allow(dead_code, reason = "only Landlock needs it to exist")
+    )]
     pub directory: bool,
 }
 

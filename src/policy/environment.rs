@@ -9,9 +9,9 @@ use crate::text::printable;
 /// What `review` drops unless it is kept, whatever the case.
 #[rustfmt::skip]
 const SECRET_SHAPES: &[&str] = &[
-    "TOKEN", "*_TOKEN", "*_TOKEN_*", "*AUTHTOKEN", "*_KEY", "*_KEY_ID", "*APIKEY", "*SECRET*", "*PASSWORD*", "*PASSWD*",
-    "*_PASS", "*_PWD", "*PASSPHRASE*", "*CREDENTIAL*", "*_PAT", "*_JWT", "*_AUTH", "*_DSN", "*_COOKIE", "*WEBHOOK*",
-    "*DATABASE_URL", "*CONNECTION_STRING",
+    "TOKEN", "*_TOKEN", "*_TOKEN_*", "*AUTHTOKEN", "*_KEY", "*_KEY_ID", "*APIKEY", "*SECRET*",
+    "*PASSWORD*", "*PASSWD*", "*_PASS", "*_PWD", "*PASSPHRASE*", "*CREDENTIAL*", "*_PAT", "*_JWT",
+    "*_AUTH", "*_DSN", "*_COOKIE", "*WEBHOOK*", "*DATABASE_URL", "*CONNECTION_STRING",
 ];
 
 #[derive(Clone, Default)]

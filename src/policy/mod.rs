@@ -35,16 +35,15 @@ use std::sync::Arc;
 
 pub use checkout::PROTECTED_NAMES;
 pub use clause::{Clause, Effect};
-pub use environment::Environment;
 pub use flags::{Flags, Launch};
-pub use hosts::{HostRule, Net};
+pub use hosts::Net;
 pub use judge::OUTSIDE_WRITE_SET;
 pub use load::{REPO_POLICY, find_repo, load, real_path};
 pub use pattern::{Pattern, Segment};
 pub use scratch::{is_temp_shaped, saved_through};
 #[cfg(test)]
 pub use tests::Site;
-pub use verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
+pub use verdict::{Act, Outcome, Rule, Vetting};
 
 /// Everything that a session may and may not do. Cheap to clone.
 #[derive(Clone)]
@@ -123,16 +122,5 @@ impl Policy {
         self.clauses()
             .iter()
             .filter(|clause| clause.effect.grants())
-    }
-
-    /// The literal prefix of every grant, sorted.
-    pub fn grant_roots(&self) -> Vec<PathBuf> {
-        let mut roots: Vec<PathBuf> = self
-            .grants()
-            .map(|clause| clause.pattern.root.clone())
-            .collect();
-        roots.sort();
-        roots.dedup();
-        roots
     }
 }

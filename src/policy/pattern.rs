@@ -58,7 +58,8 @@ impl Written {
         ensure!(!text.contains(&0), "the pattern holds a NUL character");
         ensure!(
             text[0] != b'!',
-            "patterns cannot be negated: use deny to take paths out of a grant, or \\! for a name that starts with !"
+            "patterns cannot be negated: use deny to take paths out of a grant, or \\! for a \
+             name that starts with !"
         );
         let mut names: Vec<&[u8]> = components(text).collect();
         let anchor = match names.as_slice() {

@@ -86,7 +86,8 @@ impl<'a> Compiler<'a> {
             let in_repo = Pattern::beneath(self.places.repo(), &segments);
             if in_repo.root.exists() {
                 bail!(
-                    "{}: a leading / means the root of the disk, where there is no such path; for the one in the repo, write {}",
+                    "{}: a leading / means the root of the disk, where there is no such path; \
+                     for the one in the repo, write {}",
                     item.describe(),
                     shell_word(
                         Path::new(".").join(in_repo.spelled(self.places.repo(), &self.places.home))
@@ -154,7 +155,8 @@ impl<'a> Compiler<'a> {
             .find(|crossing| self.places.in_working_dir(&crossing.link))
         {
             bail!(
-                "{} leads through the symlink {}, which the command could have made; if you mean its target, name {}",
+                "{} leads through the symlink {}, which the command could have made; if you mean \
+                 its target, name {}",
                 item.describe(),
                 self.places.short(&crossing.link),
                 shell_word(&resolved.real)

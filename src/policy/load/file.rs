@@ -125,7 +125,8 @@ impl Reader {
             }
             (Key::Write, DeValue::Array(list)) if list.is_empty() => {
                 bail!(
-                    "{place}: write = [] could mean nothing or everything; for an empty write set use read_only = true"
+                    "{place}: write = [] could mean nothing or everything; for an empty write \
+                     set use read_only = true"
                 )
             }
             (_, DeValue::Array(list)) => (list.iter())

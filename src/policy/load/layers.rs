@@ -145,7 +145,8 @@ impl Layers {
         let count = layers.all().count();
         ensure!(
             count <= MAX_ITEMS,
-            "the policy has {count} patterns, and the limit is {MAX_ITEMS}; a directory or a wildcard can stand for many"
+            "the policy has {count} patterns, and the limit is {MAX_ITEMS}; a directory or a \
+             wildcard can stand for many"
         );
         Ok(layers)
     }

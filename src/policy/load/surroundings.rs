@@ -82,7 +82,8 @@ impl Surroundings {
         let repo = self.cwd.ancestors().find(is_top_level).unwrap_or(&self.cwd);
         ensure!(
             !self.home.starts_with(repo),
-            "the repo would be {}, which holds your home directory; change to a project, or pass --repo {} if you mean it",
+            "the repo would be {}, which holds your home directory; change to a project, or pass \
+             --repo {} if you mean it",
             printable(repo),
             shell_word(repo)
         );

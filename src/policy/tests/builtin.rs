@@ -110,12 +110,19 @@ fn a_profile_grants_state_and_nothing_that_runs() {
     site.write("~/.cargo/registry/src/index/old-1.0/lib.rs", "");
     site.write("~/.claude/shell-snapshots/theirs.sh", "");
     let loaded = site.load("--profile cargo --write src -- claude");
-    loaded.allows("src/x ~/.claude/plans/p.md ~/.claude/projects/p/memory/m.md ~/.claude/plugins/store/x ~/.cargo/.package-cache");
-    loaded.refuses("x ~/.claude/settings.json ~/.claude/plugins/x ~/.claude/CLAUDE.md ~/.cargo/bin/x ~/.cargo/config.toml ~/x.tmp");
+    loaded.allows(
+        "src/x ~/.claude/plans/p.md ~/.claude/projects/p/memory/m.md \
+        ~/.claude/plugins/store/x ~/.cargo/.package-cache",
+    );
+    loaded.refuses(
+        "x ~/.claude/settings.json ~/.claude/plugins/x ~/.claude/CLAUDE.md \
+        ~/.cargo/bin/x ~/.cargo/config.toml ~/x.tmp",
+    );
     loaded
         .refuses("~/.cargo/registry/src/index/old-1.0/lib.rs ~/.claude/shell-snapshots/theirs.sh");
 
-    let added = "~/.cargo/registry/src/index/new-1.0/.vscode/settings.json ~/.claude/shell-snapshots/ours.sh";
+    let added = "~/.cargo/registry/src/index/new-1.0/.vscode/settings.json \
+        ~/.claude/shell-snapshots/ours.sh";
     loaded.allows(added);
     added.split(' ').for_each(|name| site.write(name, ""));
     loaded.allows(added).gives(
@@ -144,7 +151,10 @@ fn review_keeps_an_agents_state_but_not_its_memory() {
     site.write("Cargo.toml", "");
     let loaded = site.load("--review -- claude");
     loaded.allows("~/.claude/sessions/1.json ~/.claude/projects/p/571319c5-bd75-42e3.jsonl");
-    loaded.refuses("src/a.rs .git/index ~/.claude/projects/p/memory/m.md ~/.claude/plans/p.md ~/.cargo/registry/x");
+    loaded.refuses(
+        "src/a.rs .git/index ~/.claude/projects/p/memory/m.md ~/.claude/plans/p.md \
+        ~/.cargo/registry/x",
+    );
     assert!(loaded.policy.expects(&site.path(".git/index.lock")));
     site.load("--review --write REVIEW.md --profile cargo")
         .allows("REVIEW.md ~/.cargo/registry/x")

@@ -87,7 +87,8 @@ fn its_state_file_gains_no_server_or_permission() {
         )
     };
     assert!(passes(
-        r#"{"n": 2, "mcpServers": {"a": 1}, "projects": {"/r": {"allowedTools": [], "hasTrustDialogAccepted": false}}}"#
+        r#"{"n": 2, "mcpServers": {"a": 1},
+            "projects": {"/r": {"allowedTools": [], "hasTrustDialogAccepted": false}}}"#
     ));
     for new in [
         r#"{"mcpServers": {"a": 2}}"#,

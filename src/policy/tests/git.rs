@@ -6,8 +6,8 @@ use super::*;
 fn only_known_state_is_writable() {
     let site = Site::new();
     let loaded = site.load("");
-    let state = "objects/ab/c refs/heads/hooks logs/HEAD index index.lock HEAD ORIG_HEAD COMMIT_EDITMSG MERGE_MODE \
-        packed-refs.new config.lock info/exclude rebase-merge/done gc.pid.lock";
+    let state = "objects/ab/c refs/heads/hooks logs/HEAD index index.lock HEAD ORIG_HEAD \
+        COMMIT_EDITMSG MERGE_MODE packed-refs.new config.lock info/exclude rebase-merge/done gc.pid.lock";
     let code = "hooks/pre-commit info/attributes remotes/origin";
     for git_dir in [
         ".git",

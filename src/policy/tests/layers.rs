@@ -30,8 +30,9 @@ fn the_repos_own_policy_only_narrows() {
     site.write("~/lib/x", "");
     site.write(
         ".writeward.toml",
-        "write = ['src', 'docs', '~/out']\ndeny = ['src/gen']\nallow = ['x']\nadd_dirs = ['~/lib']\nunprotect = ['src/.envrc']\n\
-         fast = ['src']\nsockets = ['/s']\nprofiles = ['npm']\nexpect = ['~/x']\nkeep_env = ['*']\nno_undo = ['src']",
+        "write = ['src', 'docs', '~/out']\ndeny = ['src/gen']\nallow = ['x']\n\
+         add_dirs = ['~/lib']\nunprotect = ['src/.envrc']\nfast = ['src']\nsockets = ['/s']\n\
+         profiles = ['npm']\nexpect = ['~/x']\nkeep_env = ['*']\nno_undo = ['src']",
     );
     let loaded = site.load("");
     loaded
@@ -49,7 +50,8 @@ fn the_repos_own_policy_only_narrows() {
 fn review_takes_no_grant_from_a_file() {
     let site = Site::new();
     site.write("~/lib/x", "");
-    let grants = "write = ['src', '~/out']\nadd_dirs = ['~/lib']\nunprotect = ['~/.aws']\nprofiles = ['npm']\nhide = ['secret']";
+    let grants = "write = ['src', '~/out']\nadd_dirs = ['~/lib']\nunprotect = \
+        ['~/.aws']\nprofiles = ['npm']\nhide = ['secret']";
     site.write(USER, grants);
     site.write("~/p.toml", grants);
     let loaded = site.load("--review --policy ~/p.toml");

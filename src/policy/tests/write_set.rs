@@ -150,7 +150,8 @@ fn no_symlink_can_stand_in_for_an_ancestor() {
 fn scratch_names_lie_beside_a_writable_file() {
     let site = Site::new();
     let loaded = site.load("--write src/a.rs --write lib --deny *.key.tmp");
-    let temporary = "src/sedAb12Cd src/a.rs.tmp.12.0123456789ab src/a.rs.1b-2c.tmp src/.tmpAb12Cd src/.a.rs.swp src/a.rs~ src/a.rs.4711";
+    let temporary = "src/sedAb12Cd src/a.rs.tmp.12.0123456789ab src/a.rs.1b-2c.tmp \
+        src/.tmpAb12Cd src/.a.rs.swp src/a.rs~ src/a.rs.4711";
     loaded
         .gives(Outcome::Scratch, Act::CreateFile, temporary)
         .gives(Outcome::Deny, Act::Modify, temporary);
