@@ -136,3 +136,26 @@ fn a_cache_takes_new_packages_and_keeps_old_ones_as_they_are() {
         .refuses("", "mkdir ~/.cargo/bin", "mkdir", "~/.cargo/bin")
         .but_works_unguarded();
 }
+
+#[test]
+fn a_packages_symlink_passes_its_restrictions_to_its_target() {
+    let world = World::new();
+    world.write("secrets/dev", "secret\n");
+    world.given("mkdir -p packages/web; ln -s ../../secrets/dev packages/web/.env");
+    world
+        .refuses(
+            "--hide .env",
+            "cat packages/web/.env",
+            "read",
+            "secrets/dev",
+        )
+        .but_allows_with("");
+    world
+        .refuses(
+            "--deny .env",
+            "echo x >> packages/web/.env",
+            "open",
+            "secrets/dev",
+        )
+        .but_allows_with("");
+}
