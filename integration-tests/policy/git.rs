@@ -121,7 +121,7 @@ fn new_repos_come_out_as_they_would_unguarded() {
 }
 
 #[test]
-fn a_directory_without_git_can_become_a_repo() {
+fn init_makes_a_repo_of_a_plain_directory_and_can_be_repeated() {
     let world = World::new();
     world.write("~/plain/file", "x");
     world.works_in(
@@ -129,6 +129,7 @@ fn a_directory_without_git_can_become_a_repo() {
         "",
         "git init -q; git add .; git commit -qm first",
     );
+    world.works_in("~/plain", "", "git init -q");
     world
         .sh("git -C ~/plain config core.filemode")
         .prints("true\n");

@@ -15,6 +15,7 @@ pub struct Sightings {
     pub bare: Claims,
     checkouts: Mutex<LruCache<PathBuf, ()>>,
     new_dirs: Mutex<LruCache<PathBuf, ()>>,
+    rewritten: Mutex<LruCache<PathBuf, ()>>,
 }
 
 impl Sightings {
@@ -24,6 +25,7 @@ impl Sightings {
             bare: Claims::default(),
             checkouts: empty(),
             new_dirs: empty(),
+            rewritten: empty(),
         }
     }
 
@@ -34,6 +36,15 @@ impl Sightings {
 
     pub fn is_checkout(&self, dir: &Path) -> bool {
         self.checkouts.lock().get(dir).is_some() || exists(&dir.join(".git"))
+    }
+
+    /// `git init` in an existing repo starts by writing its config again, unchanged.
+    pub fn note_rewritten(&self, config: &Path) {
+        remember(&self.rewritten, config);
+    }
+
+    pub fn was_rewritten(&self, config: &Path) -> bool {
+        self.rewritten.lock().get(config).is_some()
     }
 
     /// Whether `path` was missing when the session first asked.

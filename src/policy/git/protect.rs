@@ -64,7 +64,11 @@ impl Policy {
             (Entry::Probe, _) if on_directory && place.owner == Owner::Submodule => None,
             (Entry::Config, _) if writes_file => vet(Vetting::GitConfig),
             // `git init` flips the mode of the config to learn whether the disk keeps modes.
-            (Entry::Config, Act::Metadata { .. }) if is_new => None,
+            (Entry::Config, Act::Metadata { .. })
+                if is_new || self.sightings.was_rewritten(subject.path) =>
+            {
+                None
+            }
             (Entry::Commondir, _) if writes_file && place.owner == Owner::Worktree => {
                 vet(Vetting::GitPointer)
             }

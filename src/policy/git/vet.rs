@@ -58,6 +58,10 @@ impl Policy {
         old: Option<&[u8]>,
         new: &[u8],
     ) -> Result<(), String> {
+        if old == Some(new) {
+            self.sightings.note_rewritten(path);
+            return Ok(());
+        }
         let old = old.unwrap_or_default();
         if let Some(line) = added_lines(old, new).find(|line| is_ambiguous(line)) {
             return Err(format!(
