@@ -100,7 +100,7 @@ class Home:
         directory.mkdir(parents=True, exist_ok=True)
         for name in ("src", "policies", "integration-tests"):
             shutil.copytree(CHECKOUT / name, directory / name)
-        for name in ("Cargo.toml", "Cargo.lock", "README.md"):
+        for name in ("Cargo.toml", "Cargo.lock"):
             shutil.copy(CHECKOUT / name, directory)
         (self.path / ".cargo").mkdir()
         (self.path / ".cargo/config.toml").write_text(
