@@ -141,7 +141,8 @@ fn name(input: &[u8]) {
     let path = DEFAULT.home().join("notes").join(name);
     let policy = DEFAULT.with_grant(DEFAULT.pattern_for(&path), DEFAULT.repo());
     let covers = |policy: Policy| {
-        policy.judge(&path, Act::Modify).rule.kind != policy::RuleKind::OutsideWriteSet
+        let verdict = policy.judge(&path, Act::Modify);
+        !verdict.rule.text.starts_with(policy::OUTSIDE_WRITE_SET)
     };
     assert!(policy.is_err() || policy.is_ok_and(covers), "{path:?}");
 }

@@ -1,24 +1,16 @@
 //! The proxy's entrances on the session's loopback, and the variables that announce them.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
 
 use super::destination::Host;
 use crate::policy::{Net, Policy};
-use crate::sys::socket;
-
-const MAX_FORWARDS: usize = 128;
-
-/// The most descriptors that [`Listeners::into_fds`] returns. They fit in one `SCM_RIGHTS` message.
-pub const MAX_LISTENERS: usize = MAX_FORWARDS + 1;
 
 const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 
 /// What a session with a closed network listens on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     forwards: Vec<SocketAddr>,
     /// Loopback hosts that clients reach without the proxy.
@@ -68,31 +60,6 @@ impl Plan {
         &self.forwards
     }
 
-    /// Opens the listeners in a fresh network namespace, over which the caller has capabilities.
-    #[cfg(target_os = "linux")]
-    pub fn listen_in_namespace(&self) -> Result<Listeners> {
-        ensure!(
-            self.forwards.len() <= MAX_FORWARDS,
-            "--net lists {} loopback ports, and at most {MAX_FORWARDS} can be forwarded: \
-             list the address without a port",
-            self.forwards.len()
-        );
-        socket::raise_loopback().context("cannot bring up the session's loopback interface")?;
-        let has_ipv6 = TcpListener::bind("[::1]:0").is_ok();
-        let forwards = (self.forwards.iter())
-            .filter(|address| address.is_ipv4() || has_ipv6)
-            .map(|address| {
-                TcpListener::bind(address)
-                    .with_context(|| format!("cannot forward {address} into the session"))
-            })
-            .collect::<Result<_>>()?;
-        // Last, so that the port that the kernel picks is not one to be forwarded.
-        Ok(Listeners {
-            forwards,
-            ..self.listen_on_host()?
-        })
-    }
-
     /// Opens the proxy alone, for a session that shares the host's loopback.
     pub fn listen_on_host(&self) -> Result<Listeners> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -111,8 +78,8 @@ impl Plan {
 pub struct Listeners {
     pub(super) proxy: TcpListener,
     pub(super) forwards: Vec<TcpListener>,
-    port: u16,
-    no_proxy: String,
+    pub(super) port: u16,
+    pub(super) no_proxy: String,
 }
 
 impl Listeners {
@@ -134,24 +101,6 @@ impl Listeners {
             // Node's own clients ignore the variables above unless told.
             .chain([("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned())])
             .collect()
-    }
-
-    /// The descriptors to hand to the supervisor, in the order that `from_fds` expects.
-    pub fn into_fds(self) -> Vec<OwnedFd> {
-        let all = [self.proxy].into_iter().chain(self.forwards);
-        all.map(OwnedFd::from).collect()
-    }
-
-    /// The supervisor's side of `into_fds`: for `serve`, not for `variables`.
-    pub fn from_fds(fds: Vec<OwnedFd>) -> Result<Listeners> {
-        let mut listeners = fds.into_iter().map(TcpListener::from);
-        let proxy = (listeners.next()).context("the session did not hand over the proxy's port")?;
-        Ok(Listeners {
-            port: proxy.local_addr()?.port(),
-            proxy,
-            forwards: listeners.collect(),
-            no_proxy: String::new(),
-        })
     }
 }
 

@@ -6,6 +6,8 @@
 mod destination;
 mod head;
 mod listeners;
+#[cfg(target_os = "linux")]
+mod namespace;
 mod owner;
 mod proxy;
 mod refusal;
@@ -14,7 +16,7 @@ mod request;
 mod route;
 mod upstream;
 
-pub use listeners::{Listeners, MAX_LISTENERS, Plan};
+pub use listeners::{Listeners, Plan};
 pub use proxy::serve;
 #[cfg(fuzzing)]
 pub use request::assert_one_request_leaves;

@@ -36,7 +36,9 @@ pub fn serve(listeners: Listeners, gate: Arc<Gate>, init_pid: Option<u32>) -> Re
     socket::limit_resolver();
     let upstreams = match gate.policy().net() {
         Net::Closed(hosts) if hosts.is_empty() => Upstreams::default(),
-        _ => Upstreams::from_environment(|name| env::var(name).ok())?,
+        _ => Upstreams::from_environment(|name| {
+            Some(env::var_os(name)?.to_string_lossy().into_owned())
+        })?,
     };
     let Listeners {
         proxy: main,
