@@ -123,13 +123,17 @@ fn a_terminal_gets_colour_a_pager_and_no_control_characters() {
 fn a_long_journal_is_streamed_and_its_torn_end_is_skipped() {
     let world = World::new();
     let id = world.run_session("", "touch gone; rm gone; echo kept >new");
-    let records = format!("~/.local/state/writeward/sessions/{id}/journal/records.jsonl");
-    let repeat = format!(
-        r#"grep /gone {records} | awk '{{ line[NR] = $0 }} END {{ for (i = 0; i < 25000; i++)
-           for (n = 1; n <= NR; n++) {{ text = line[n]; sub("/gone", "/gone" i, text); print text }} }}' >~/more
-           cat ~/more >>{records}; printf '{{"before":{{"pa' >>{records}"#
-    );
-    world.sh(&repeat).succeeds();
+    let path = world
+        .state
+        .join(format!("sessions/{id}/journal/records.jsonl"));
+    let mut records = world.read(&path);
+    let temporary: String = records
+        .split_inclusive('\n')
+        .filter(|line| line.contains("/gone"))
+        .collect();
+    records.extend((0..25_000).map(|number| temporary.replace("/gone", &format!("/gone{number}"))));
+    assert!(records.len() > 10_000_000);
+    world.write(path, records + r#"{"before":{"pa"#);
     world
         .sh("ulimit -d 8000; writeward diff")
         .succeeds()

@@ -44,6 +44,17 @@ fn a_later_commit_keeps_all_of_gits_state() {
 }
 
 #[test]
+fn the_index_stays_once_someone_has_committed_what_the_agent_staged() {
+    let world = World::new();
+    world.guarded("", "echo agent >new; git add new").succeeds();
+    world
+        .sh("git commit -qm human; writeward undo")
+        .exits(1)
+        .stderr_has("HEAD has moved");
+    world.sh("git status --short").prints(" D new\n");
+}
+
+#[test]
 fn naming_one_ref_takes_the_rest_of_gits_state_along() {
     let world = World::new();
     world.guarded("", COMMIT).succeeds();

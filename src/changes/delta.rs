@@ -28,6 +28,7 @@ pub enum Clash {
     },
     /// Someone left this version between two of the session's changes.
     Interleaved(Option<Box<Version>>),
+    HeadMoved,
     Lost,
     Occupied,
     Orphaned,
@@ -35,10 +36,19 @@ pub enum Clash {
 }
 
 impl Clash {
+    /// Whether it comes of someone else's work, which `--force` overwrites.
+    pub fn is_foreign(&self) -> bool {
+        matches!(
+            self,
+            Clash::Changed { .. } | Clash::Interleaved(_) | Clash::HeadMoved
+        )
+    }
+
     pub fn reason(&self) -> &'static str {
         match self {
             Clash::Changed { .. } => "changed outside the session",
             Clash::Interleaved(_) => "changed outside the session while it ran",
+            Clash::HeadMoved => "HEAD has moved outside the session",
             Clash::Lost => "its saved contents are damaged or were edited under another name",
             Clash::Occupied => "holds entries that are not the session's",
             Clash::Orphaned => "its directory is gone",

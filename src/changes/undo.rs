@@ -15,7 +15,7 @@ use super::history::{History, Trail, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
-use crate::journal::Journal;
+use crate::journal::{Journal, Stamp};
 use crate::sys::fs::Kind;
 use crate::text::printable;
 
@@ -25,6 +25,7 @@ pub(super) const ACTOR: &str = "writeward undo";
 pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
     let mut history = History::read(&places.journal, since)?;
     let mut deltas = Vec::new();
+    let outdated = outdated_indexes(&history);
     for (path, trail) in std::mem::take(&mut history.trails) {
         let now = match Version::on_disk(&path) {
             // The agent locked a directory above it. It is checked again once that is open.
@@ -37,7 +38,8 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
         let wanted = history.version(&path, &trail.origin);
         let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
         let is_undone = trail.was_last_changed_by(ACTOR);
-        if (!is_ours && (is_undone || trail.is_void()))
+        let is_outdated = outdated.contains(&path);
+        if ((!is_ours || is_outdated) && (is_undone || trail.is_void()))
             || (is_undone && Version::same_index(now.as_ref(), wanted.as_ref()))
             || restore::is_draft(&path, &trail)
             || Version::same(now.as_ref(), wanted.as_ref())
@@ -49,6 +51,7 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
             .map(|it| history.version(&path, &it).map(Box::new));
         deltas.push(Delta {
             clash: match is_ours {
+                true if is_outdated => Some(Clash::HeadMoved),
                 true => interim.map(Clash::Interleaved),
                 false => Some(Clash::Changed { known: trail.last }),
             },
@@ -62,6 +65,25 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
     excuse_overtaken(&mut deltas, places)?;
     excuse_restored(&mut deltas, places);
     Ok(deltas)
+}
+
+/// Each git index whose HEAD someone has moved since. Committing what the session staged leaves
+/// the index as it is, but its pre-image belongs with the old HEAD.
+fn outdated_indexes(history: &History) -> Vec<PathBuf> {
+    let is_outdated = |(index, trail): &(&PathBuf, &Trail)| {
+        let Some(left) = trail.last.filter(|stamp| stamp.staged.is_some()) else {
+            return false;
+        };
+        let reflog = index.with_file_name("logs/HEAD");
+        !history.trails.contains_key(&reflog)
+            && Stamp::of(&reflog).is_ok_and(|it| it.is_some_and(|it| it.mtime > left.ctime))
+    };
+    history
+        .trails
+        .iter()
+        .filter(is_outdated)
+        .map(|(index, _)| index.clone())
+        .collect()
 }
 
 /// Clears the clash of each path that a running session changed after its journal was read.

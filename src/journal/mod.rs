@@ -153,10 +153,7 @@ impl Journal {
         );
         // The mark goes first, so that every pre-image of the new epoch lies behind it.
         self.tracker
-            .append(&Entry::Checkpoint {
-                name: name.clone(),
-                time,
-            })
+            .mark(&name, time)
             .context("cannot write the checkpoint to the journal")?;
         self.epoch.fetch_add(1, Ordering::AcqRel);
         Ok(name)

@@ -94,7 +94,13 @@ impl Tracker {
         }
     }
 
-    pub fn append(&self, entry: &Entry) -> io::Result<()> {
+    pub fn mark(&self, name: &str, time: jiff::Timestamp) -> io::Result<()> {
+        self.images.check_room(0)?;
+        let name = name.to_owned();
+        self.append(&Entry::Checkpoint { name, time })
+    }
+
+    fn append(&self, entry: &Entry) -> io::Result<()> {
         let length = self.records.append(entry)?;
         self.images.count(length);
         Ok(())

@@ -138,12 +138,11 @@ fn tell(
         )?;
     }
     if !plan.left.is_empty() || !failures.is_empty() {
-        let is_foreign = |clash| matches!(clash, &Clash::Changed { .. } | &Clash::Interleaved(_));
         let can_force = plan
             .left
             .iter()
             .filter_map(|it| it.clash.as_ref())
-            .any(is_foreign);
+            .any(Clash::is_foreign);
         let hint = if can_force {
             " (--force overwrites what others changed)"
         } else {
