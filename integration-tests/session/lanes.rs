@@ -165,7 +165,7 @@ fn the_command_has_no_privilege_and_no_way_into_init() {
             "grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2 | sort -u",
         )
         .prints("0000000000000000\n1");
-    let reach = "readlink /proc/1/root /proc/1/fd/3; cat /proc/1/environ; kill -KILL 1; echo alive";
+    let reach = "readlink /proc/1/root /proc/1/fd/3; cat /proc/1/environ; kill -KILL 1; kill -PWR 1; cat README.md >/dev/null && echo alive";
     world.guarded("", reach).prints("alive");
     world
         .guarded(

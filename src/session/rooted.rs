@@ -22,7 +22,7 @@ use super::stdio::Stdio;
 use crate::confine::Mode;
 use crate::confine::namespaces::{self, Layout, Root, SESSION_FILES};
 use crate::confine::remedy::Need;
-use crate::sys::process::{fork, fork_sibling_as_pid_one};
+use crate::sys::process::{fork, fork_sibling_as_pid_one, signals};
 use crate::{fuse, net};
 
 struct Rooted {
@@ -163,8 +163,8 @@ impl Setup<'_> {
 
         let _terminals = self.root.enter()?;
         self.stdio.reopen_devices()?;
-        namespaces::restrict(self.network.is_some())?;
-        // This keeps the command from init's memory, with its whole environment, and descriptors.
+        signals::abort_root_at_parent_death()?;
+        // This keeps the command from init's capabilities, environment and descriptors.
         prctl::set_dumpable(false)?;
 
         let mut command = self.command.clone();
@@ -184,7 +184,8 @@ impl Setup<'_> {
 
         // For pid 1 of a namespace, -1 means every other process in it.
         let kill_all = |_| _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
-        init::run(&self.link, &command, || Ok(()), kill_all)?;
+        let restrict = || namespaces::restrict(self.network.is_some());
+        init::run(&self.link, &command, restrict, kill_all)?;
         drop(input);
         Ok(self.link.send(&Message::Emptied)?)
     }

@@ -113,6 +113,31 @@ pub fn survive_file_size_limit() -> io::Result<()> {
     set_action(Signal::SIGXFSZ, SigHandler::SigIgn)
 }
 
+/// When this process's parent dies, aborts the FUSE connection of the root directory and exits.
+///
+/// A killed server does not always release its device: a thread of it that is notifying the kernel
+/// may wait for a caller, who waits for an answer. Only an abort frees both. It needs
+/// `CAP_SYS_ADMIN`, and a kernel that accepts that from a user namespace.
+#[cfg(target_os = "linux")]
+pub fn abort_root_at_parent_death() -> io::Result<()> {
+    const SIGNAL: Signal = Signal::SIGPWR;
+
+    extern "C" fn abort(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: `info` is valid in an `SA_SIGINFO` handler, and the calls are async-signal-safe.
+        unsafe {
+            // Forked children have this handler too, and a sender inside the namespace has a pid.
+            if libc::getpid() == 1 && (*info).si_pid() == 0 {
+                libc::umount2(c"/".as_ptr(), libc::MNT_FORCE | libc::MNT_DETACH);
+                libc::_exit(1);
+            }
+        }
+    }
+
+    set_action(SIGNAL, SigHandler::SigAction(abort))?;
+    SigSet::from(SIGNAL).thread_unblock()?;
+    Ok(nix::sys::prctl::set_pdeathsig(SIGNAL)?)
+}
+
 /// Ends this process by signal `number`, without a core file. Returns only if it cannot.
 pub fn die_by(number: i32) {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
@@ -129,7 +154,7 @@ pub fn die_by(number: i32) {
 fn set_action(signal: Signal, handler: SigHandler) -> io::Result<()> {
     // The full mask keeps the notes in the order of delivery.
     let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::all());
-    // SAFETY: the only handler of ours is `note`, which is async-signal-safe.
+    // SAFETY: every handler in this file is async-signal-safe.
     unsafe { sigaction(signal, &action) }?;
     Ok(())
 }
