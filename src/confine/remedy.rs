@@ -33,6 +33,7 @@ pub struct Platform {
 
 /// Something that a session needs from the system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub enum Need {
     Kernel,
     FuseDevice,

@@ -51,6 +51,7 @@ pub struct Failure {
     pub no_namespaces: bool,
 }
 
+#[cfg(target_os = "linux")]
 impl Failure {
     pub fn no_namespaces(error: anyhow::Error) -> anyhow::Error {
         let (message, no_namespaces) = (format!("{error:#}"), true);

@@ -23,6 +23,7 @@ const PLAIN_DEVICES: [&str; 5] = [
 ];
 
 /// How the command gets one descriptor.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 enum Route {
     /// As it is: a terminal, a socket or a pipe.
     Inherit,
@@ -49,6 +50,7 @@ pub struct Stdio {
 pub struct Relays(Vec<(usize, JoinHandle<io::Result<()>>)>);
 
 /// Hands the position in a reopened input file back to the caller's descriptor when dropped.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub struct InputPosition {
     original: File,
     reopened: File,
@@ -132,6 +134,7 @@ impl Stdio {
     }
 
     /// Replaces an input file by what `open` makes of its name, at the same position.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn reopen_input(
         &self,
         open: impl FnOnce(&Path) -> io::Result<OwnedFd>,
@@ -149,6 +152,7 @@ impl Stdio {
     }
 
     /// Replaces the host's device nodes, whose modes root could change, by the session's.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn reopen_devices(&self) -> io::Result<()> {
         for (number, route) in self.routes.iter().enumerate() {
             if let Route::Device(device) = route {
