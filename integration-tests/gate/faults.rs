@@ -195,6 +195,20 @@ fn outside_edits_show_when_watches_are_exhausted() {
 }
 
 #[test]
+fn a_directory_that_became_a_symlink_unseen_is_not_followed() {
+    let world = World::new();
+    world.sh("mkdir src/deep ~/neighbour/deep").succeeds();
+    let no_watches = "echo 0 > /proc/sys/user/max_inotify_watches";
+    let mut session = session_after(&world, no_watches, "");
+    session.sh("cd src/deep && mkdir early").succeeds();
+    world.sh("mv src old; ln -s ../neighbour src").succeeds();
+    let before = world.snapshot("~/neighbour");
+    session.sh("mkdir late; echo x > file; chmod 700 .");
+    session.finish().succeeds();
+    before.assert_same(&world.snapshot("~/neighbour"));
+}
+
+#[test]
 fn outside_edits_show_after_the_watch_queue_overflows() {
     let world = World::new();
     let mut session = world.session("");
