@@ -154,3 +154,42 @@ fn watchers_on_both_sides_hear_of_an_edit_inside() {
     world.guarded("", inside).succeeds().prints("a.rs\n");
     outside.wait().succeeds().prints("a.rs\n");
 }
+
+/// As root, the kernel reads such a file by itself.
+#[test]
+fn a_large_file_that_is_not_writable_follows_edits_and_a_later_grant() {
+    let world = World::new();
+    world
+        .sh("truncate -s 8M ~/large; echo one >> ~/large")
+        .succeeds();
+    let mut session = world.session("");
+    session
+        .sh("exec 3< ~/large; tail -c 4 ~/large")
+        .prints("one\n");
+    session.sh("echo refused >> ~/large").fails();
+    world.sh("echo two >> ~/large").succeeds();
+    session.sh("tail -c 8 ~/large").prints("one\ntwo\n");
+    world.sh("writeward allow '~/large'").succeeds();
+    session
+        .sh("echo six >> ~/large; tail -c 8 ~/large")
+        .prints("two\nsix\n");
+    soon_prints(&mut session, "tail -c 4 /proc/self/fd/3", "six");
+    assert!(world.read("~/large").ends_with("one\ntwo\nsix\n"));
+    session.finish();
+}
+
+#[test]
+fn a_flood_of_writes_to_one_file_delays_no_other_news() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("ls").succeeds();
+    let _flood = world
+        .command("exec dd if=/dev/zero of=flood bs=1 status=none")
+        .spawn();
+    for name in ["one", "two", "three"] {
+        session.sh(&format!("test -e {name}")).fails();
+        world.write(name, "");
+        soon_prints(&mut session, &format!("ls {name}"), name);
+    }
+    session.finish();
+}

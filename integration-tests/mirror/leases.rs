@@ -17,16 +17,12 @@ fn an_open_file_stops_being_writable_when_it_becomes_a_git_config() {
             session
                 .sh(&format!("mkdir -p d/objects d/refs; {open}"))
                 .succeeds();
-            session
-                .sh(&format!("echo 'ref: refs/heads/main' > d/{marker}"))
-                .succeeds();
+            session.sh(&format!("echo 'ref: refs/heads/main' > d/{marker}"));
             session.sh(PLANT);
             session.finish();
-            assert_eq!(
-                world.read("d/config").contains("evil"),
-                lands,
-                "{open}, {marker}"
-            );
+            let is_armed =
+                world.exists(format!("d/{marker}")) && world.read("d/config").contains("evil");
+            assert_eq!(is_armed, lands, "{open}, {marker}");
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    FileAttr, FileType, Generation, INodeNo, RenameFlags, ReplyAttr, ReplyEmpty, ReplyEntry,
-    ReplyWrite, ReplyXattr, TimeOrNow,
+    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, RenameFlags, ReplyAttr,
+    ReplyEmpty, ReplyEntry, ReplyWrite, ReplyXattr, TimeOrNow,
 };
 use nix::errno::Errno;
 use nix::sys::time::TimeSpec;
 
-use crate::mirror::{Attributes, Entry};
+use crate::mirror::{Attributes, Entry, Loan};
 use crate::sys::fs::{Kind, RenameMode, Stat, Time};
 
 /// No id is reused while the kernel holds it, so one generation is enough.
@@ -144,24 +144,38 @@ respond!(fuser::ReplyData, &[u8], |reply, data| reply.data(data));
 respond!(fuser::ReplyLseek, i64, |reply, offset| reply.offset(offset));
 respond!(fuser::ReplyDirectory, (), |reply, ()| reply.ok());
 respond!(fuser::ReplyDirectoryPlus, (), |reply, ()| reply.ok());
-respond!(fuser::ReplyOpen, Handed, |reply, (handle, flags)| reply
-    .opened(handle, flags));
-respond!(fuser::ReplyCreate, (Entry, Handed), |reply,
-                                               (
-    entry,
-    (handle, flags),
-)| {
-    reply.created_with_ttls(
-        &entry.attributes.ttl,
-        &entry.ttl,
-        &entry_attr(&entry),
-        GENERATION,
-        handle,
-        flags,
-    )
+respond!(fuser::ReplyOpen, Handed, |reply, handed| {
+    let lend = |file: &std::fs::File| reply.open_backing(file).ok();
+    match handed.loan.as_ref().and_then(|loan| loan.receipt(lend)) {
+        Some(Some(lent)) => reply.opened_passthrough(
+            handed.handle,
+            handed.flags & FopenFlags::FOPEN_NOFLUSH,
+            lent,
+        ),
+        _ => reply.opened(handed.handle, handed.flags),
+    }
 });
+respond!(
+    fuser::ReplyCreate,
+    (Entry, Handed),
+    |reply, (entry, handed)| {
+        reply.created_with_ttls(
+            &entry.attributes.ttl,
+            &entry.ttl,
+            &entry_attr(&entry),
+            GENERATION,
+            handed.handle,
+            handed.flags,
+        )
+    }
+);
 
-pub(super) type Handed = (fuser::FileHandle, fuser::FopenFlags);
+/// An open file, in the kernel's terms.
+pub(super) struct Handed {
+    pub handle: FileHandle,
+    pub flags: FopenFlags,
+    pub loan: Option<Loan>,
+}
 
 /// Answers a request for extended attributes, which with no `room` only asks how much is needed.
 pub(super) fn respond_sized(

@@ -18,6 +18,14 @@ impl KernelCache for Notifier {
         let _ = self.0.inval_inode(INodeNo(node), 0, 0);
     }
 
+    fn store(&self, node: NodeId, contents: &[u8]) -> bool {
+        cfg!(target_os = "linux") && self.0.store(INodeNo(node), 0, contents).is_ok()
+    }
+
+    fn takes_loans(&self) -> bool {
+        may_pass_through()
+    }
+
     fn expire_name(&self, parent: NodeId, name: &OsStr) -> bool {
         self.0.expire_entry(INodeNo(parent), name).is_ok()
     }
@@ -29,4 +37,9 @@ impl KernelCache for Notifier {
     fn report_deleted(&self, parent: NodeId, node: NodeId, name: &OsStr) {
         let _ = self.0.delete(INodeNo(parent), INodeNo(node), name);
     }
+}
+
+/// A kernel that disagrees refuses the loan, and the file is then served as any other.
+pub(super) fn may_pass_through() -> bool {
+    cfg!(target_os = "linux") && nix::unistd::geteuid().is_root()
 }

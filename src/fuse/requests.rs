@@ -62,7 +62,11 @@ impl Kernel {
             FopenFlags::FOPEN_DIRECT_IO,
             opened.bypass_pages || is_direct,
         );
-        (FileHandle(opened.handle), granted)
+        Handed {
+            handle: FileHandle(opened.handle),
+            flags: granted,
+            loan: opened.loan,
+        }
     }
 }
 
@@ -169,6 +173,10 @@ impl Filesystem for Requests {
         let _ = config.set_max_background(256);
         #[cfg(target_os = "linux")]
         {
+            // A depth of two lets the real disk be overlayfs, as it is in containers.
+            if super::notifier::may_pass_through() && config.set_max_stack_depth(2).is_ok() {
+                let _ = config.add_capabilities(InitFlags::FUSE_PASSTHROUGH);
+            }
             self.kernel.skips_opendir = offered.contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
             self.kernel.writes_directly = offered.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         }
@@ -181,7 +189,7 @@ impl Filesystem for Requests {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _turn = self.turns.take(request.pid());
+        let _turn = self.turns.take_first(request.pid());
         match self.mirror.lookup(request.pid(), parent.0, name) {
             Ok(Found::Entry(entry)) => reply.succeed(entry),
             // Node 0 is a "no" that Linux may cache.
@@ -373,7 +381,7 @@ impl Filesystem for Requests {
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let _turn = self.turns.take(request.pid());
+        let _turn = self.turns.take_first(request.pid());
         let (kernel, flags) = (self.kernel, OFlag::from_bits_retain(flags.0));
         self.change(request, reply, move |mirror, who| {
             Ok(kernel.hand(mirror.open(who, node.0, flags)?, flags))
@@ -480,7 +488,7 @@ impl Filesystem for Requests {
 
     fn release(
         &self,
-        request: &Request,
+        _: &Request,
         _: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
@@ -488,9 +496,11 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
-        self.mirror.release(handle.0);
-        reply.ok();
+        let mirror = self.mirror.clone();
+        self.turns.postpone(move || {
+            mirror.release(handle.0);
+            reply.ok();
+        });
     }
 
     fn fsync(

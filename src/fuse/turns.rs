@@ -19,6 +19,8 @@ const STREAK: u32 = 8;
 const POLL_FOR: Duration = Duration::from_micros(100);
 /// A worker that is stuck on one request for this long gets help.
 const PATIENCE: Duration = Duration::from_millis(2);
+/// How long after a close the caller's next request is expected, if it has one ready.
+const ON_ITS_HEELS: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub(super) struct Turns {
@@ -29,9 +31,17 @@ pub(super) struct Turns {
     progress: AtomicU32,
     /// The number of the worker that polls, or 0.
     leader: AtomicU32,
-    /// Rises each time that the benched workers are called back.
-    bench: Mutex<u32>,
+    bench: Mutex<Bench>,
     recall: Condvar,
+}
+
+#[derive(Default)]
+struct Bench {
+    /// Rises each time that the benched workers are called back.
+    round: u32,
+    seated: u32,
+    /// Whoever leaves the bench does it, if no turn has.
+    postponed: Option<Box<dyn FnOnce() + Send>>,
 }
 
 static WORKERS: AtomicU32 = AtomicU32::new(0);
@@ -48,6 +58,12 @@ impl Turns {
 
     /// `caller` is 0 for what the kernel sends on its own.
     pub fn take(&self, caller: u32) -> Turn<'_> {
+        self.catch_up();
+        self.take_first(caller)
+    }
+
+    /// For a request that may go ahead of postponed work.
+    pub fn take_first(&self, caller: u32) -> Turn<'_> {
         self.progress.fetch_add(1, Relaxed);
         if caller != 0 && self.last_caller.swap(caller, Relaxed) != caller {
             self.end_streak();
@@ -57,50 +73,83 @@ impl Turns {
         Turn(self)
     }
 
+    /// Takes a turn for work that nobody waits for. If another request follows at once, that one
+    /// is answered first, and the work is done while its caller wakes.
+    pub fn postpone(&self, work: impl FnOnce() + Send + 'static) {
+        let turn = self.take(0);
+        let is_leader = self.leader.load(Relaxed) == WORKER.with(|number| *number);
+        if is_leader
+            && self.await_request(ON_ITS_HEELS)
+            && let mut bench = self.bench.lock()
+            && bench.seated > 0
+            && bench.postponed.is_none()
+        {
+            bench.postponed = Some(Box::new(work));
+            return std::mem::forget(turn);
+        }
+        work();
+    }
+
+    fn catch_up(&self) {
+        let postponed = self.bench.lock().postponed.take();
+        if let Some(work) = postponed {
+            work();
+        }
+    }
+
     fn end_streak(&self) {
         self.streak.store(0, Relaxed);
         if self.leader.swap(0, Relaxed) != 0 {
-            *self.bench.lock() += 1;
+            self.bench.lock().round += 1;
             self.recall.notify_all();
         }
     }
 
-    fn lead(&self, device: &OwnedFd) {
-        let deadline = Instant::now() + POLL_FOR;
+    fn await_request(&self, patience: Duration) -> bool {
+        let Some(device) = self.device.get() else {
+            return false;
+        };
+        let deadline = Instant::now() + patience;
         let mut source = [PollFd::new(device.as_fd(), PollFlags::POLLIN)];
         while poll(&mut source, PollTimeout::ZERO) == Ok(0) {
             if Instant::now() > deadline {
-                return self.end_streak();
+                return false;
             }
             // The caller may be waiting for this very core.
             std::thread::yield_now();
         }
+        true
     }
 
     fn sit_out(&self) {
         let mut bench = self.bench.lock();
-        let round = *bench;
-        while *bench == round && self.leader.load(Relaxed) != 0 {
+        let round = bench.round;
+        bench.seated += 1;
+        while bench.round == round && self.leader.load(Relaxed) != 0 {
             let before = self.progress.load(Relaxed);
             self.recall.wait_for(&mut bench, PATIENCE);
             if self.progress.load(Relaxed) == before {
-                return;
+                break;
             }
         }
+        bench.seated -= 1;
+        drop(bench);
+        self.catch_up();
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let turns = self.0;
-        let is_alone = turns.streak.load(Relaxed) >= STREAK;
-        let Some(device) = turns.device.get().filter(|_| is_alone) else {
+        turns.catch_up();
+        if turns.streak.load(Relaxed) < STREAK || turns.device.get().is_none() {
             return;
-        };
+        }
         let this = WORKER.with(|number| *number);
         match turns.leader.compare_exchange(0, this, Relaxed, Relaxed) {
             Err(leader) if leader != this => turns.sit_out(),
-            _ => turns.lead(device),
+            _ if turns.await_request(POLL_FOR) => {}
+            _ => turns.end_streak(),
         }
     }
 }

@@ -108,13 +108,13 @@ impl Gate {
         Ok(permit)
     }
 
-    /// A permit to set an attribute of the leased file.
+    /// A permit to set an attribute of the leased file. Only a new mode needs the `subject`.
     pub fn admit_attribute<'a>(
         &'a self,
         lease: &Lease,
         moved_to: Option<&Path>,
         thread: u32,
-        (attribute, subject): (Attribute<'a>, &Stat),
+        (attribute, subject): (Attribute<'a>, Option<&Stat>),
     ) -> Result<Permit<'a>, Errno> {
         let mut permit = self.admit_write(lease, moved_to)?;
         permit.operation = Operation::Set(attribute);
@@ -127,7 +127,7 @@ impl Gate {
             to: None,
             caller: &caller,
         };
-        if let Some(reason) = lent_power(permit.operation, Some(subject)) {
+        if let Some(reason) = lent_power(permit.operation, subject) {
             return Err(self.refuse(attempt, &Denial::because(path, reason)));
         }
         self.allow(attempt, &terms.rule, terms.scratch)?;

@@ -11,7 +11,6 @@ mod request;
 mod tickets;
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -102,12 +101,6 @@ impl Gate {
         }
     }
 
-    /// Whether placing `name` can change the verdicts on its neighbours: `HEAD` makes a directory
-    /// git's. No other change may run beside one that does.
-    pub fn redefines_directory(name: &OsStr) -> bool {
-        name.eq_ignore_ascii_case("HEAD")
-    }
-
     /// Waits for the changes under way, and lets no other start while the guard lives.
     pub fn hold(&self) -> RwLockWriteGuard<'_, ()> {
         self.running.write()
@@ -171,17 +164,6 @@ impl Gate {
         )?;
         if let Operation::Open { .. } | Operation::Create { .. } = request.operation {
             permit.terms = Some(self.terms(&permit, allowed.rule, other_names, caller));
-        }
-        let mut names = [Some(request.path), to]
-            .into_iter()
-            .flatten()
-            .filter_map(Path::file_name);
-        if !matches!(
-            request.operation,
-            Operation::Open { .. } | Operation::Set(_)
-        ) && names.any(Self::redefines_directory)
-        {
-            self.revision.fetch_add(1, Ordering::Release);
         }
         permit.running = Some(running);
         Ok(permit)

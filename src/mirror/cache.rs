@@ -13,11 +13,15 @@ use parking_lot::Mutex;
 use super::attributes::UNWATCHED_TTL;
 use super::{Mirror, NodeId};
 
-/// Only `drop_attributes` is safe in a handler: the rest wait for locks that a request may hold.
+/// `drop_attributes` is safe in a handler; most of the rest wait for locks that a request may hold.
 pub trait KernelCache: Send + Sync {
     fn drop_attributes(&self, node: NodeId);
     /// Drops a file's pages, a symlink's target or a directory's listing, and the attributes.
     fn drop_contents(&self, node: NodeId);
+    /// Gives the kernel a whole file. Safe in a handler while nobody can be reading that file.
+    fn store(&self, node: NodeId, contents: &[u8]) -> bool;
+    /// Whether the kernel can read a real file by itself, which takes a privileged supervisor.
+    fn takes_loans(&self) -> bool;
     /// Has the name looked up again before its next use. Mounts beneath it stay.
     fn expire_name(&self, parent: NodeId, name: &OsStr) -> bool;
     /// Drops the name at once, and any mount beneath it.

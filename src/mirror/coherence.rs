@@ -19,7 +19,7 @@ use crate::sys::fs::{Kind, Stat};
 const GATHER: Duration = Duration::from_millis(10);
 const POLL_MILLIS: u8 = 50;
 /// Keeps a flood of events from delaying the first of them.
-const BATCH: usize = 4096;
+const READS_PER_BATCH: usize = 32;
 
 type Name = (NodeId, OsString);
 
@@ -63,18 +63,14 @@ impl Mirror {
                 std::thread::sleep(GATHER);
             }
             let mut news = News::default();
-            let reads =
-                std::iter::repeat_with(|| watcher.read()).take_while(|events| !events.is_empty());
-            is_behind = false;
-            for events in reads {
+            is_behind = (0..READS_PER_BATCH).all(|_| {
+                let events = watcher.read();
+                let any = !events.is_empty();
                 events
                     .into_iter()
                     .for_each(|event| self.note(event, &mut news));
-                if news.names.len() > BATCH {
-                    is_behind = true;
-                    break;
-                }
-            }
+                any
+            });
             self.act_on(news);
         }
     }
@@ -296,23 +292,5 @@ impl Mirror {
             }
         }
         !polled.is_empty()
-    }
-
-    /// Drops the node's pages unless they are known to be those of `real`. Not for handlers.
-    pub(super) fn renew_pages(&self, id: NodeId, real: &Stat) {
-        let settled = Stamp::settled(real);
-        if !self.has_pages_of(id, real) {
-            self.drop_contents(id);
-            if let Ok(node) = self.nodes.lock().get_mut(id) {
-                node.cached = settled;
-            }
-        }
-    }
-
-    pub(super) fn has_pages_of(&self, id: NodeId, real: &Stat) -> bool {
-        self.nodes
-            .lock()
-            .get(id)
-            .is_ok_and(|node| node.cached == Stamp::of(real))
     }
 }

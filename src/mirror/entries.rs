@@ -10,7 +10,7 @@ use super::nodes::Nodes;
 use super::{Entry, Mirror, NodeId};
 use crate::audit::Op;
 use crate::disk::Disk;
-use crate::gate::{Contents, Gate, Operation, Request, Requester, Route, Stop};
+use crate::gate::{Contents, Operation, Request, Requester, Route, Stop};
 use crate::sys::fs::{self, RenameMode, Stat};
 
 /// A name in a directory.
@@ -24,7 +24,7 @@ impl Mirror {
         (parent, name): Place,
         operation: Operation,
     ) -> Result<Entry, Stop> {
-        let _still = self.paths_for_placing(name);
+        let _still = self.paths.read();
         let path = self.nodes.lock().child_path(parent, name)?;
         let permit = self
             .gate
@@ -70,7 +70,7 @@ impl Mirror {
     }
 
     pub fn link(&self, who: &Requester, id: NodeId, (parent, name): Place) -> Result<Entry, Stop> {
-        let _still = self.paths_for_placing(name);
+        let _still = self.paths.read();
         let nodes = self.nodes.lock();
         let (from, to) = (nodes.path(id), nodes.child_path(parent, name)?);
         drop(nodes);
@@ -137,8 +137,7 @@ impl Mirror {
         mode: RenameMode,
     ) -> Result<(), Stop> {
         let still = self.paths.read();
-        let redefines = Gate::redefines_directory(from.1) || Gate::redefines_directory(to.1);
-        if !redefines && self.try_rename(who, from, to, mode, false)?.is_some() {
+        if self.try_rename(who, from, to, mode, false)?.is_some() {
             return Ok(());
         }
         drop(still);

@@ -7,8 +7,8 @@ use nix::Result;
 use nix::fcntl::OFlag;
 use parking_lot::{Mutex, RwLock};
 
-use super::NodeId;
 use super::attributes::Stamp;
+use super::{Loan, NodeId};
 use crate::gate::Lease;
 use crate::sys::fs::{self, Stat};
 
@@ -23,6 +23,7 @@ pub(super) struct Handle {
     pub fresh_pages: Mutex<Option<Stamp>>,
     /// Nodes that may have been written outside before this handle claimed their database.
     pub stale_with_claim: Mutex<Vec<NodeId>>,
+    pub loan: Option<Loan>,
     /// The kernel reports each close of it.
     pub flushes: bool,
     /// No watch would report a change to it.
@@ -48,6 +49,7 @@ impl Handle {
             backing: RwLock::new(backing),
             fresh_pages: Mutex::new(None),
             stale_with_claim: Mutex::default(),
+            loan: None,
             flushes: false,
             polled: false,
             was_written: AtomicBool::new(false),

@@ -22,7 +22,7 @@ impl Mirror {
         let Some(who) = holder else {
             return Ok(());
         };
-        let _alone = self.paths.write();
+        let _still = self.paths.read();
         let path = self.nodes.lock().path(handle.node);
         let Some(path) = path.ok().filter(|path| self.view.is_held(path)) else {
             return Ok(());

@@ -12,12 +12,12 @@ mod locking;
 mod looking;
 mod nodes;
 mod opening;
+mod pages;
 mod setting;
 mod transfer;
 mod watches;
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -31,6 +31,7 @@ use attributes::Presenter;
 use cache::Chores;
 use locking::Locks;
 use nodes::Nodes;
+use pages::Turnstiles;
 use watches::Watches;
 
 pub use attributes::{Attributes, Entry};
@@ -39,7 +40,7 @@ pub use handle::HandleId;
 pub use locking::{Lock, LockRequest};
 pub use looking::Found;
 pub use nodes::NodeId;
-pub use opening::Opened;
+pub use pages::{Loan, Opened};
 
 pub struct Config {
     /// The real directory that the mount shows.
@@ -66,6 +67,7 @@ pub struct Mirror {
     watches: Watches,
     chores: Chores,
     locks: Locks,
+    turnstiles: Turnstiles,
     kernel: OnceLock<Box<dyn KernelCache>>,
 }
 
@@ -97,6 +99,7 @@ impl Mirror {
             watches: Watches::new(),
             chores: Chores::new().context("cannot make a pipe")?,
             locks: Locks::default(),
+            turnstiles: Turnstiles::default(),
             kernel: OnceLock::new(),
         });
         mirror.watch(nodes::ROOT, &root);
@@ -115,14 +118,6 @@ impl Mirror {
 
     pub fn gate(&self) -> &Gate {
         &self.gate
-    }
-
-    /// Holds `paths` for a request that puts something at `name`.
-    fn paths_for_placing(&self, name: &OsStr) -> impl Sized + use<'_> {
-        match Gate::redefines_directory(name) {
-            true => (None, Some(self.paths.write())),
-            false => (Some(self.paths.read()), None),
-        }
     }
 
     /// Where the scratch files that were never removed are kept.

@@ -33,6 +33,8 @@ pub(super) struct Node {
     is_shared: bool,
     /// The session wrote it since the last news of it.
     pub written: bool,
+    /// It has been open for reading, so the kernel may have pages of it.
+    pub was_read: bool,
     /// The attributes, size and contents that the kernel has.
     pub shown: Stamp,
     pub shown_size: u64,
@@ -62,6 +64,7 @@ impl Node {
             pinned: false,
             is_shared: false,
             written: false,
+            was_read: false,
             shown: Stamp::UNKNOWN,
             shown_size: 0,
             cached: Stamp::UNKNOWN,
@@ -350,11 +353,11 @@ impl Nodes {
         }
     }
 
-    pub fn add_handle(&mut self, handle: Handle) -> Result<()> {
+    pub fn add_handle(&mut self, handle: Handle) -> Result<Arc<Handle>> {
         let handle = Arc::new(handle);
         self.get_mut(handle.node)?.open.push(handle.clone());
-        self.handles.insert(handle.id, handle);
-        Ok(())
+        self.handles.insert(handle.id, handle.clone());
+        Ok(handle)
     }
 
     pub fn remove_handle(&mut self, id: HandleId) -> Option<Arc<Handle>> {

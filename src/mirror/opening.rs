@@ -9,9 +9,8 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::AccessFlags;
 
-use super::attributes::Stamp;
 use super::handle::{Backing, Handle, can_write};
-use super::{Entry, Found, HandleId, Mirror, NodeId};
+use super::{Entry, Found, HandleId, Mirror, NodeId, Opened};
 use crate::disk::Disk;
 use crate::gate::{Attribute, NewMode, Operation, Request, Requester, Stop};
 use crate::sys::fs::{self, Kind, Stat};
@@ -21,17 +20,6 @@ const FOR_EXEC: OFlag = OFlag::from_bits_retain(if cfg!(target_os = "linux") { 0
 
 /// macFUSE asks for write access at every open, so a refusal there would stop readers too.
 pub(super) const JUDGED_AT_FIRST_WRITE: bool = cfg!(target_os = "macos");
-
-#[derive(Clone, Copy, Debug)]
-pub struct Opened {
-    pub handle: HandleId,
-    /// The kernel's pages of the file are still right.
-    pub keep_pages: bool,
-    /// The node's pages are another file's.
-    pub bypass_pages: bool,
-    /// Each close must be reported.
-    pub flushes: bool,
-}
 
 impl Mirror {
     pub fn open(&self, who: &Requester, id: NodeId, flags: OFlag) -> Result<Opened, Stop> {
@@ -173,7 +161,7 @@ impl Mirror {
         flags: OFlag,
         mode: NewMode,
     ) -> Result<(Entry, Opened), Stop> {
-        let still = self.paths_for_placing(name);
+        let still = self.paths.read();
         let path = self.nodes.lock().child_path(parent, name)?;
         let permit = self.gate.admit(
             Request::new(who, &path, Operation::Create { flags, mode }),
@@ -245,67 +233,6 @@ impl Mirror {
             entry,
             self.add_handle(id, flags, Backing { file, lease }, &real, true)?,
         ))
-    }
-
-    /// `is_same` says whether `real` is the file that the node stands for.
-    fn add_handle(
-        &self,
-        id: NodeId,
-        flags: OFlag,
-        backing: Backing,
-        real: &Stat,
-        is_same: bool,
-    ) -> nix::Result<Opened> {
-        let mut handle = Handle::new(id, flags, backing);
-        let (stamp, settled) = (Stamp::of(real), Stamp::settled(real));
-        // A close releases range locks. Readers and new write-only files seldom take any, and are
-        // spared the round trip.
-        let is_plain =
-            !can_write(handle.flags) || handle.flags.contains(OFlag::O_WRONLY | OFlag::O_EXCL);
-        handle.flushes = handle.is_held() || !is_plain || self.locks.are_held_on(real.identity);
-
-        let mut nodes = self.nodes.lock();
-        let is_watched = nodes.is_watched(nodes.get(id)?.place().0);
-        let node = nodes.get_mut(id)?;
-        let bypass_pages = !is_same && !node.open.is_empty();
-        let keep_pages = bypass_pages || node.cached == stamp;
-        if !keep_pages {
-            node.cached = Stamp::UNKNOWN;
-            *handle.fresh_pages.get_mut() = Some(settled);
-        }
-        if handle.flags.contains(OFlag::O_TRUNC) {
-            (node.shown_size, node.written) = (0, true);
-        }
-        let has_stale_attributes = std::mem::replace(&mut node.shown, stamp) != stamp;
-        let is_write_only = handle.flags.contains(OFlag::O_WRONLY);
-        handle.polled = !is_write_only && node.attached && (real.is_shared() || !is_watched);
-        let starts_polling = handle.polled && !nodes.handles().any(|other| other.polled);
-        let opened = Opened {
-            handle: handle.id,
-            keep_pages,
-            bypass_pages,
-            flushes: handle.flushes,
-        };
-        nodes.add_handle(handle)?;
-        drop(nodes);
-
-        if has_stale_attributes {
-            self.drop_attributes(id);
-        }
-        if starts_polling {
-            self.chores.ring();
-        }
-        Ok(opened)
-    }
-
-    /// Notes that the kernel has acted on the open, so that later ones may keep its pages.
-    pub(super) fn confirm_pages(&self, handle: &Handle) {
-        let fresh = handle.fresh_pages.lock().take();
-        if let Some(stamp) = fresh
-            && let Ok(node) = self.nodes.lock().get_mut(handle.node)
-        {
-            node.cached = stamp;
-        }
     }
 
     /// One descriptor of the handle was closed, by the process that `owner` stands for.

@@ -122,13 +122,15 @@ impl Mirror {
         lease: &Lease,
         change: Attribute,
     ) -> nix::Result<()> {
-        let subject = fs::fstat(file)?;
+        let subject = matches!(change, Attribute::Mode(_))
+            .then(|| fs::fstat(file))
+            .transpose()?;
         let moved_to = self.moved_to(handle);
         let permit = self.gate.admit_attribute(
             lease,
             moved_to.as_deref(),
             who.thread,
-            (change, &subject),
+            (change, subject.as_ref()),
         )?;
         set_on_open(&permit, file)
     }
