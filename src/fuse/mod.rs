@@ -5,14 +5,13 @@ mod notifier;
 mod requests;
 mod turns;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
-use fuser::{Config, MountOption, Session, SessionUnmounter};
-use parking_lot::Mutex;
+use fuser::{Config, MountOption, Session};
 
 use crate::mirror::Mirror;
 use notifier::Notifier;
@@ -22,11 +21,7 @@ use turns::Turns;
 /// A mirror that is answering the kernel.
 pub struct Served {
     workers: JoinHandle<std::io::Result<()>>,
-    unmounter: Unmounter,
 }
-
-#[derive(Clone)]
-pub struct Unmounter(Arc<Mutex<SessionUnmounter>>);
 
 /// Serves a FUSE `device` that someone else has mounted.
 #[cfg(target_os = "linux")]
@@ -59,20 +54,19 @@ fn start(
     // A worker may wait for the disk, so a small machine gets more of them than it has cores.
     config.n_threads = Some(cores.clamp(4, 16));
     let turns = Arc::new(Turns::default());
-    let mut session = connect(Requests::new(mirror.clone(), turns.clone()), config)?;
+    let session = connect(Requests::new(mirror.clone(), turns.clone()), config)?;
     if cfg!(target_os = "linux") && cores > 1 {
         turns.enable(session.as_fd().try_clone_to_owned()?);
     }
-    let unmounter = Unmounter(Arc::new(Mutex::new(session.unmount_callable())));
+    let notifier = Notifier::new(session.notifier(), session.as_fd().as_raw_fd());
     mirror
-        .attach(Box::new(Notifier(session.notifier())))
+        .attach(Box::new(notifier))
         .context("cannot start a thread")?;
     let workers = std::thread::Builder::new()
         .name("fuse".into())
         .spawn(move || session.run());
     Ok(Served {
         workers: workers.context("cannot start a thread")?,
-        unmounter,
     })
 }
 
@@ -84,15 +78,5 @@ impl Served {
             .join()
             .map_err(|_| anyhow!("a worker of the mirror panicked"))?;
         ended.context("the mirror lost its connection to the kernel")
-    }
-
-    pub fn unmounter(&self) -> Unmounter {
-        self.unmounter.clone()
-    }
-}
-
-impl Unmounter {
-    pub fn unmount(&self) -> std::io::Result<()> {
-        self.0.lock().unmount()
     }
 }

@@ -13,11 +13,14 @@ use parking_lot::Mutex;
 use super::attributes::UNWATCHED_TTL;
 use super::{Mirror, NodeId};
 
-/// `drop_attributes` is safe in a handler; most of the rest wait for locks that a request may hold.
+/// `drop_attributes` is done when it returns. The others that drop something follow shortly, and
+/// may wait for room in a queue behind a request, so they are not for handlers.
 pub trait KernelCache: Send + Sync {
     fn drop_attributes(&self, node: NodeId);
     /// Drops a file's pages, a symlink's target or a directory's listing, and the attributes.
     fn drop_contents(&self, node: NodeId);
+    /// Returns when every earlier `drop_contents` has taken effect.
+    fn await_contents(&self);
     /// Gives the kernel a whole file. Safe in a handler while nobody can be reading that file.
     fn store(&self, node: NodeId, contents: &[u8]) -> bool;
     /// Whether the kernel can read a real file by itself, which takes a privileged supervisor.

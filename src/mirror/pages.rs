@@ -155,6 +155,7 @@ impl Mirror {
         let settled = Stamp::settled(real);
         if !self.has_pages_of(id, real) {
             self.drop_contents(id);
+            self.kernel.get().inspect(|kernel| kernel.await_contents());
             if let Ok(node) = self.nodes.lock().get_mut(id) {
                 node.cached = settled;
             }

@@ -1,5 +1,7 @@
 //! File system calls that never follow a symlink, whatever is renamed meanwhile.
 
+#[cfg(target_os = "linux")]
+mod fuse_device;
 mod inode;
 mod listing;
 pub mod lock;
@@ -10,8 +12,10 @@ mod volume;
 pub mod watch;
 pub mod xattr;
 
+#[cfg(target_os = "linux")]
+pub use fuse_device::keep_only_a_clone;
 pub use inode::{access, chmod, chown, pin, read_link, reopen, set_times};
-pub use listing::{Name, hashed_position, read_dir, read_dir_from};
+pub use listing::{hashed_position, read_dir, read_dir_from};
 pub use open::{RenameMode, mknod, open, open_parent, rename, with_umask};
 pub use stat::{Identity, Kind, Stat, Time, fstat, stat, stat_at};
 pub use transfer::{allocate, append, copy_range};
