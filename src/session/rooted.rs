@@ -163,7 +163,7 @@ impl Setup<'_> {
 
         let _terminals = self.root.enter()?;
         self.stdio.reopen_devices()?;
-        signals::abort_root_at_parent_death()?;
+        signals::abort_mount_at_parent_death()?;
         // This keeps the command from init's capabilities, environment and descriptors.
         prctl::set_dumpable(false)?;
 

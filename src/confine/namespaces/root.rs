@@ -20,6 +20,10 @@ use crate::text::printable;
 
 pub const LAST_PID: &str = "/proc/sys/kernel/ns_last_pid";
 
+/// Init's working directory: a mount of an empty part of the mirror, by which it can abort the
+/// connection. The root itself is locked against unmounting.
+const HANDLE: &str = "/dev/writeward/.mirror";
+
 /// What is needed to build the session's view of the tree.
 pub struct Root<'a> {
     pub layout: &'a Layout,
@@ -50,6 +54,8 @@ impl Root<'_> {
         for (lane, tree) in self.layout.lanes.iter().zip(trees) {
             self.attach(lane, tree).with_context(|| failed(lane))?;
         }
+        self.mount_handle()
+            .context("cannot mount the mirror in /dev")?;
         devices::seal(&dev).context("cannot make /dev read-only")?;
         self.mount_sys().context("cannot lay the lane /sys")?;
         self.mount_proc()?;
@@ -103,6 +109,13 @@ impl Root<'_> {
         tree.attach(&target)
     }
 
+    fn mount_handle(&self) -> io::Result<()> {
+        let tree = Tree::copy(&self.inside("/proc".as_ref()), Access::ReadOnly)?;
+        let target = self.inside(HANDLE.as_ref());
+        make_mount_point(&target, &tree)?;
+        tree.attach(&target)
+    }
+
     fn mount_sys(&self) -> io::Result<()> {
         let sys = Path::new("/sys");
         match Tree::copy(sys, Access::ReadOnly) {
@@ -129,7 +142,8 @@ impl Root<'_> {
         nix::unistd::chdir(self.mountpoint)?;
         // The old root ends up on top of the new one, from where it is taken away.
         pivot_root(".", ".")?;
-        umount2(".", MntFlags::MNT_DETACH)
+        umount2(".", MntFlags::MNT_DETACH)?;
+        nix::unistd::chdir(HANDLE)
     }
 }
 

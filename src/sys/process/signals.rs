@@ -113,13 +113,14 @@ pub fn survive_file_size_limit() -> io::Result<()> {
     set_action(Signal::SIGXFSZ, SigHandler::SigIgn)
 }
 
-/// When this process's parent dies, aborts the FUSE connection of the root directory and exits.
+/// When this process's parent dies, aborts the FUSE mount that it has as its working directory,
+/// and exits.
 ///
 /// A killed server does not always release its device: a thread of it that is notifying the kernel
 /// may wait for a caller, who waits for an answer. Only an abort frees both. It needs
 /// `CAP_SYS_ADMIN`, and a kernel that accepts that from a user namespace.
 #[cfg(target_os = "linux")]
-pub fn abort_root_at_parent_death() -> io::Result<()> {
+pub fn abort_mount_at_parent_death() -> io::Result<()> {
     const SIGNAL: Signal = Signal::SIGPWR;
 
     extern "C" fn abort(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
@@ -127,7 +128,7 @@ pub fn abort_root_at_parent_death() -> io::Result<()> {
         unsafe {
             // Forked children have this handler too, and a sender inside the namespace has a pid.
             if libc::getpid() == 1 && (*info).si_pid() == 0 {
-                libc::umount2(c"/".as_ptr(), libc::MNT_FORCE | libc::MNT_DETACH);
+                libc::umount2(c".".as_ptr(), libc::MNT_FORCE | libc::MNT_DETACH);
                 libc::_exit(1);
             }
         }
