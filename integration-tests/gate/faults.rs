@@ -270,3 +270,34 @@ fn what_was_acknowledged_survives_the_supervisors_death() {
         world.guarded("", "touch next").succeeds();
     }
 }
+
+/// A thread that is telling the kernel of a change may be waiting for a caller's lock. If that
+/// keeps the device open after the workers have died, the caller is never answered.
+#[test]
+fn killing_the_supervisor_in_a_storm_of_changes_leaves_nothing_stuck() {
+    let world = World::new();
+    world
+        .sh("ln -s src link; head -c 1M /dev/zero > large")
+        .succeeds();
+    let forever = |step: &str| python(&format!("print('going', flush=True)\nwhile True: {step}"));
+    let _outside = world
+        .command(&forever(
+            "os.utime('link', follow_symlinks=False); os.utime('large'); \
+            os.mkdir('outside'); os.rmdir('outside')",
+        ))
+        .spawn();
+    let inside = [
+        "os.readlink('link')",
+        "open('large', 'rb').read()",
+        "os.rename('README.md', 'renamed'); os.rename('renamed', 'README.md')",
+    ];
+    let inside = format!("touch README.md; {}", inside.map(forever).join(" & "));
+    for _ in 0..10 {
+        let mut supervisor = world.guarded_command("", &inside).spawn();
+        for _ in 0..3 {
+            supervisor.expect("going");
+        }
+        supervisor.signal(Signal::SIGKILL);
+        supervisor.wait().dies_of(Signal::SIGKILL);
+    }
+}
