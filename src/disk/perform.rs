@@ -12,7 +12,7 @@ use nix::unistd::{UnlinkatFlags, ftruncate, linkat, symlinkat, unlinkat};
 
 use super::install::install;
 use crate::gate::{Attribute, NewMode, Operation, Permit};
-use crate::sys::fs::{self, Kind, open_parent, with_umask, xattr};
+use crate::sys::fs::{self, Kind, Stat, open_parent, with_umask, xattr};
 
 /// Does the permit's operation at `path` and `to`, which are where its own paths really are.
 pub(super) fn perform(permit: &Permit, path: &Path, to: Option<&Path>) -> Result<Option<File>> {
@@ -65,9 +65,7 @@ pub(super) fn perform(permit: &Permit, path: &Path, to: Option<&Path>) -> Result
         }
         Operation::Set(attribute) => {
             let inode = fs::pin(path)?;
-            if !permit.covers(&fs::fstat(&inode)?) {
-                return Err(Errno::ESTALE);
-            }
+            require_judged(permit, path, &fs::fstat(&inode)?)?;
             set(inode.as_fd(), attribute)?;
         }
     }
@@ -93,13 +91,25 @@ fn open_existing(permit: &Permit, path: &Path, flags: OFlag) -> Result<File> {
     }
     let file = File::from(fs::open(path, real_flags, 0)?);
     let found = fs::fstat(&file)?;
-    if found.kind != Kind::File || !permit.covers(&found) {
+    if found.kind != Kind::File {
         return Err(Errno::ESTALE);
     }
+    require_judged(permit, path, &found)?;
     if flags.contains(OFlag::O_TRUNC) {
         ftruncate(&file, 0)?;
     }
     Ok(file)
+}
+
+/// A rename may have put a link to a protected file at `path` since the verdict, and another may
+/// have taken it away again since the open, which leaves the protected name as the only one.
+fn require_judged(permit: &Permit, path: &Path, found: &Stat) -> Result<()> {
+    let is_judged = found.is_dir()
+        || found.links == 0
+        || permit.covers_all_names(found)
+        || found.links == 1
+            && fs::settled_stat(path).is_ok_and(|now| now.identity == found.identity);
+    is_judged.then_some(()).ok_or(Errno::ESTALE)
 }
 
 /// `O_APPEND` is left out: it can be toggled later, and a mapping's pages must land where they are.

@@ -71,15 +71,9 @@ impl<'a> Permit<'a> {
         &self.route
     }
 
-    /// Whether the file that was found at the path is one to change in place.
-    ///
-    /// A rename may have put a hard link to a protected file there since the verdict.
-    pub fn covers(&self, found: &Stat) -> bool {
-        match self.sharing {
-            Sharing::None => !found.is_shared(),
-            Sharing::Only(identity) => !found.is_shared() || found.identity == identity,
-            Sharing::Any => true,
-        }
+    /// Whether the gate has judged every name of `found`. If not, it must have just the one.
+    pub fn covers_all_names(&self, found: &Stat) -> bool {
+        self.sharing == Sharing::Any || self.sharing == Sharing::Only(found.identity)
     }
 
     /// The step of an indirect route that puts a fresh copy at `path`.

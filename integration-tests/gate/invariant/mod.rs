@@ -80,6 +80,34 @@ fn has_record(log: &Log, path: &Path) -> bool {
     })
 }
 
+/// Between the verdict and the change, a file gives its place to a second name of `~/.bashrc`.
+#[test]
+fn a_hard_link_swapped_in_mid_operation_is_not_written() {
+    let world = World::new();
+    world.write("plain", "");
+    // The gate breaks the link whenever it sees one, so the swapper keeps making it anew.
+    let swapper = python(
+        "while not os.path.exists('finished'):
+    os.link('../.bashrc', 'next')
+    os.rename('next', 'plain')
+    open('next', 'x').close()
+    os.rename('next', 'plain')",
+    );
+    let writer = python(
+        "for _ in range(500):
+    try:
+        os.close(os.open('plain', os.O_WRONLY | os.O_TRUNC))
+    except OSError:
+        pass
+os.mkdir('finished')",
+    );
+    let swapping = world.command(&swapper).spawn();
+    world.guarded("", &writer).succeeds();
+    swapping.wait().succeeds();
+    world.log().allowed("open|truncate", "plain");
+    assert_eq!(world.read("~/.bashrc"), "# bashrc\n");
+}
+
 /// One process swaps a directory with a symlink to the repo next door, while another writes there.
 #[test]
 fn a_symlink_swapped_in_mid_operation_leads_nowhere() {

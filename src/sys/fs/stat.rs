@@ -119,3 +119,17 @@ pub fn stat(path: &Path) -> Result<Stat> {
     let (directory, name) = super::open_parent(path)?;
     stat_at(directory, name)
 }
+
+/// Like [`stat`], once any rename or unlink that is under way in the directory has finished.
+///
+/// Those lower the link count first, and until they finish the name still leads to the old file.
+pub fn settled_stat(path: &Path) -> Result<Stat> {
+    let (directory, name) = super::open_parent(path)?;
+    // This changes nothing, but it waits for the directory's lock.
+    let _ = super::rename(
+        (&directory, name),
+        (&directory, name),
+        super::RenameMode::NoReplace,
+    );
+    stat_at(directory, name)
+}
