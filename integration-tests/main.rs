@@ -1,7 +1,5 @@
 //! The real binary on real mounts. Each area is a directory with a `mod.rs` of its own.
 
-#![allow(dead_code)] // Until every area has its tests.
-
 mod changes;
 mod fixture;
 mod gate;

@@ -2,8 +2,6 @@
 //!
 //! The command line is the product's interface; the library exposes only its entry point.
 
-#![allow(dead_code, unused_imports)] // Until every layer is wired up.
-
 mod audit;
 mod changes;
 mod cli;
