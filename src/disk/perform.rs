@@ -107,9 +107,25 @@ fn require_judged(permit: &Permit, path: &Path, found: &Stat) -> Result<()> {
     let is_judged = found.is_dir()
         || found.links == 0
         || permit.covers_all_names(found)
-        || found.links == 1
-            && fs::settled_stat(path).is_ok_and(|now| now.identity == found.identity);
+        || is_only_name(path, *found);
     is_judged.then_some(()).ok_or(Errno::ESTALE)
+}
+
+/// A link that comes and goes between two looks shows only in the change time. A file that is being
+/// written never holds that still, so enough looks that agree on all else will do.
+fn is_only_name(path: &Path, mut last: Stat) -> bool {
+    const LOOKS: usize = 8;
+    for _ in 0..LOOKS {
+        match fs::settled_stat(path) {
+            Ok(now) if (now.identity, now.links, last.links) != (last.identity, 1, 1) => {
+                return false;
+            }
+            Ok(now) if now.ctime == last.ctime => break,
+            Ok(now) => last = now,
+            Err(_) => return false,
+        }
+    }
+    true
 }
 
 /// `O_APPEND` is left out: it can be toggled later, and a mapping's pages must land where they are.
