@@ -1,6 +1,7 @@
 //! Translates fuser's calls and replies, and nothing more.
 
 mod convert;
+mod kernel;
 mod notifier;
 mod requests;
 mod turns;

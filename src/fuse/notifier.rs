@@ -7,6 +7,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use fuser::INodeNo;
 
+use super::kernel::may_pass_through;
 use crate::mirror::{KernelCache, NodeId};
 
 /// How many invalidations may wait for a courier.
@@ -119,9 +120,4 @@ impl KernelCache for Notifier {
             _ = kernel.delete(INodeNo(parent), INodeNo(node), &name)
         });
     }
-}
-
-/// A kernel that disagrees refuses the loan, and the file is then served as any other.
-pub(super) fn may_pass_through() -> bool {
-    cfg!(target_os = "linux") && nix::unistd::geteuid().is_root()
 }

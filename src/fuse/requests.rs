@@ -9,65 +9,27 @@ use std::time::SystemTime;
 
 use fuser::{
     AccessFlags, BsdFileFlags, CopyFileRangeFlags, FileHandle, Filesystem, FopenFlags, INodeNo,
-    InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek,
-    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
+    KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen,
+    ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use nix::fcntl::OFlag;
 
 use super::convert::{
-    GENERATION, Handed, Respond, entry_attr, error, file_attr, file_type, rename_mode,
-    respond_sized, time_spec,
+    GENERATION, Respond, entry_attr, error, file_attr, file_type, rename_mode, respond_sized,
+    time_spec,
 };
+use super::kernel::Kernel;
 use super::turns::Turns;
 use crate::gate::{Attribute, NewMode, Operation, Requester, Stop};
-use crate::mirror::{Found, Lock, LockRequest, Mirror, Opened};
+use crate::mirror::{Found, Lock, LockRequest, Mirror};
 use crate::sys::fs::Stat;
 use crate::sys::fs::lock::{Mode, Range};
-
-#[cfg(target_os = "linux")]
-const WANTED: InitFlags = InitFlags::FUSE_POSIX_LOCKS
-    .union(InitFlags::FUSE_FLOCK_LOCKS)
-    .union(InitFlags::FUSE_ATOMIC_O_TRUNC)
-    .union(InitFlags::FUSE_DONT_MASK)
-    .union(InitFlags::FUSE_DO_READDIRPLUS)
-    .union(InitFlags::FUSE_PARALLEL_DIROPS)
-    .union(InitFlags::FUSE_CACHE_SYMLINKS)
-    .union(InitFlags::FUSE_HANDLE_KILLPRIV_V2);
-#[cfg(not(target_os = "linux"))]
-const WANTED: InitFlags = InitFlags::FUSE_POSIX_LOCKS.union(InitFlags::FUSE_FLOCK_LOCKS);
 
 pub(super) struct Requests {
     mirror: Arc<Mirror>,
     kernel: Kernel,
     turns: Arc<Turns>,
-}
-
-/// What this kernel can do without.
-#[derive(Clone, Copy, Default)]
-struct Kernel {
-    skips_opendir: bool,
-    /// A direct write drops the pages that it makes stale, which Linux does from 6.6.
-    writes_directly: bool,
-}
-
-impl Kernel {
-    fn hand(self, opened: Opened, flags: OFlag) -> Handed {
-        let mut granted = FopenFlags::empty();
-        granted.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_pages);
-        granted.set(FopenFlags::FOPEN_NOFLUSH, !opened.flushes);
-        // A write-only file cannot be mapped. Passing its pages by saves a copy and a GETXATTR.
-        let is_direct = self.writes_directly && flags.contains(OFlag::O_WRONLY);
-        granted.set(
-            FopenFlags::FOPEN_DIRECT_IO,
-            opened.bypass_pages || is_direct,
-        );
-        Handed {
-            handle: FileHandle(opened.handle),
-            flags: granted,
-            loan: opened.loan,
-        }
-    }
 }
 
 impl Requests {
@@ -167,19 +129,7 @@ fn range_lock(
 
 impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        let offered = config.capabilities();
-        let _ = config.add_capabilities(WANTED & offered);
-        // Releases queue behind read-ahead when too few background requests may be under way.
-        let _ = config.set_max_background(256);
-        #[cfg(target_os = "linux")]
-        {
-            // A depth of two lets the real disk be overlayfs, as it is in containers.
-            if super::notifier::may_pass_through() && config.set_max_stack_depth(2).is_ok() {
-                let _ = config.add_capabilities(InitFlags::FUSE_PASSTHROUGH);
-            }
-            self.kernel.skips_opendir = offered.contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
-            self.kernel.writes_directly = offered.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
-        }
+        self.kernel.negotiate(config);
         Ok(())
     }
 

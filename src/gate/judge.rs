@@ -1,14 +1,14 @@
 //! Breaks an operation into what it does to each path, and puts each part to the policy.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
+use super::denial::{Denial, Halt};
 use super::permit::Sharing;
+use super::privilege::lent_power;
 use super::{Attribute, Contents, Operation, Request, Route, Survey};
 use crate::policy::{Act, Outcome, Policy, Rule, Vetting};
 use crate::sys::fs::{self, Kind, RenameMode, Stat};
@@ -16,7 +16,6 @@ use crate::text::printable;
 
 /// The largest file that is vetted; `~/.claude.json` can reach tens of megabytes.
 const VETTED_BYTES: u64 = 128 << 20;
-const SET_ID: u32 = 0o6000;
 pub(super) const SCRATCH_RULE: &str = "scratch file";
 
 pub(super) struct Allowed<'p> {
@@ -25,58 +24,6 @@ pub(super) struct Allowed<'p> {
     pub rule: &'p str,
     /// Each path that a person must agree to, with the rule that says so.
     pub asks: Vec<(PathBuf, &'p Rule)>,
-}
-
-pub(super) enum Halt<'p> {
-    Denied(Denial<'p>),
-    /// The disk's own answer, met on the way to a verdict.
-    Failed(Errno),
-}
-
-pub(super) struct Denial<'p> {
-    /// The path that was refused, which may lie beneath one that was named.
-    pub path: PathBuf,
-    /// Absent where no policy could allow it.
-    pub rule: Option<&'p Rule>,
-    pub reason: Cow<'p, str>,
-    pub errno: Errno,
-}
-
-impl<'p> Denial<'p> {
-    pub fn by_rule(path: &Path, rule: &'p Rule) -> Self {
-        Self {
-            rule: Some(rule),
-            ..Self::because(path, &*rule.text)
-        }
-    }
-
-    pub fn because(path: &Path, reason: impl Into<Cow<'p, str>>) -> Self {
-        Self {
-            path: path.to_owned(),
-            rule: None,
-            reason: reason.into(),
-            errno: Errno::EACCES,
-        }
-    }
-
-    pub fn adding(self, detail: impl std::fmt::Display) -> Self {
-        Self {
-            reason: format!("{}: {detail}", self.reason).into(),
-            ..self
-        }
-    }
-}
-
-impl From<Errno> for Halt<'_> {
-    fn from(errno: Errno) -> Self {
-        Self::Failed(errno)
-    }
-}
-
-impl<'p> From<Denial<'p>> for Halt<'p> {
-    fn from(denial: Denial<'p>) -> Self {
-        Self::Denied(denial)
-    }
 }
 
 type Result<'p, T> = std::result::Result<T, Halt<'p>>;
@@ -108,31 +55,6 @@ pub(super) fn judge<'p>(
         rule: judge.rule,
         asks: judge.asks,
     })
-}
-
-/// Why no policy allows `operation`: it would outlast the session with the supervisor's rights.
-pub(super) fn lent_power(operation: Operation, subject: Option<&Stat>) -> Option<&'static str> {
-    let new_bits = match operation {
-        Operation::Mknod { mode }
-            if matches!(Kind::of(mode.mode), Kind::CharDevice | Kind::BlockDevice) =>
-        {
-            return Some("device nodes are never made");
-        }
-        Operation::Set(Attribute::Xattr { name, .. } | Attribute::NoXattr { name }) => {
-            let is_privileged = [&b"security."[..], b"trusted."]
-                .iter()
-                .any(|space| name.as_bytes().starts_with(space));
-            return is_privileged.then_some("security attributes are never changed");
-        }
-        Operation::Create { mode, .. } | Operation::Mknod { mode } => mode.mode,
-        Operation::Set(Attribute::Mode(mode)) => match subject {
-            Some(subject) if subject.is_dir() => 0,
-            Some(subject) => mode & !subject.mode,
-            None => mode,
-        },
-        _ => 0,
-    };
-    (new_bits & SET_ID != 0).then_some("set-id bits are never set")
 }
 
 struct Judge<'p, 's> {

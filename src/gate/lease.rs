@@ -8,7 +8,9 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 
-use super::judge::{Denial, SCRATCH_RULE, lent_power};
+use super::denial::Denial;
+use super::judge::SCRATCH_RULE;
+use super::privilege::lent_power;
 use super::tickets::Tickets;
 use super::{Answer, Attempt, Attribute, Gate, Operation, Permit, Requester, Route};
 use crate::audit::{Caller, Op};

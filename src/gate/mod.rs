@@ -2,11 +2,13 @@
 
 mod approval;
 mod connect;
+mod denial;
 mod judge;
 mod lease;
 mod operation;
 mod owner;
 mod permit;
+mod privilege;
 mod request;
 mod tickets;
 
@@ -21,7 +23,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use crate::audit::{Caller, Callers, Event, Log, Op};
 use crate::journal::{Effect, Journal};
 use crate::policy::{Policy, Rule};
-use judge::{Denial, Halt};
+use denial::{Denial, Halt};
 use permit::Sharing;
 use tickets::Tickets;
 

@@ -10,9 +10,8 @@ use super::handle::Handle;
 use super::{Attributes, HandleId, Mirror, NodeId};
 use crate::disk::{Disk, set_on_open};
 use crate::gate::{Attribute, Lease, Operation, Request, Requester, Stop};
-use crate::sys::fs::{self, Stat};
+use crate::sys::fs::{self, SET_ID, Stat};
 
-const SET_ID: u32 = 0o6000;
 const OWNER_SEARCH: u32 = 0o100;
 
 impl Mirror {

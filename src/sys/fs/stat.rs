@@ -7,6 +7,9 @@ use std::path::Path;
 use nix::Result;
 use nix::fcntl::AtFlags;
 
+/// The set-user-id and set-group-id bits of a mode.
+pub const SET_ID: u32 = 0o6000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub device: u64,

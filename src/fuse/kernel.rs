@@ -1,0 +1,67 @@
+//! What is agreed with the kernel at the start, and what follows from it for each open file.
+
+use fuser::{FileHandle, FopenFlags, InitFlags, KernelConfig};
+use nix::fcntl::OFlag;
+
+use super::convert::Handed;
+use crate::mirror::Opened;
+
+#[cfg(target_os = "linux")]
+const WANTED: InitFlags = InitFlags::FUSE_POSIX_LOCKS
+    .union(InitFlags::FUSE_FLOCK_LOCKS)
+    .union(InitFlags::FUSE_ATOMIC_O_TRUNC)
+    .union(InitFlags::FUSE_DONT_MASK)
+    .union(InitFlags::FUSE_DO_READDIRPLUS)
+    .union(InitFlags::FUSE_PARALLEL_DIROPS)
+    .union(InitFlags::FUSE_CACHE_SYMLINKS)
+    .union(InitFlags::FUSE_HANDLE_KILLPRIV_V2);
+#[cfg(not(target_os = "linux"))]
+const WANTED: InitFlags = InitFlags::FUSE_POSIX_LOCKS.union(InitFlags::FUSE_FLOCK_LOCKS);
+
+/// What this kernel can do without.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Kernel {
+    pub skips_opendir: bool,
+    /// A direct write drops the pages that it makes stale, which Linux does from 6.6.
+    writes_directly: bool,
+}
+
+impl Kernel {
+    pub fn negotiate(&mut self, config: &mut KernelConfig) {
+        let offered = config.capabilities();
+        let _ = config.add_capabilities(WANTED & offered);
+        // Releases queue behind read-ahead when too few background requests may be under way.
+        let _ = config.set_max_background(256);
+        #[cfg(target_os = "linux")]
+        {
+            // A depth of two lets the real disk be overlayfs, as it is in containers.
+            if may_pass_through() && config.set_max_stack_depth(2).is_ok() {
+                let _ = config.add_capabilities(InitFlags::FUSE_PASSTHROUGH);
+            }
+            self.skips_opendir = offered.contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
+            self.writes_directly = offered.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
+        }
+    }
+
+    pub fn hand(self, opened: Opened, flags: OFlag) -> Handed {
+        let mut granted = FopenFlags::empty();
+        granted.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_pages);
+        granted.set(FopenFlags::FOPEN_NOFLUSH, !opened.flushes);
+        // A write-only file cannot be mapped. Passing its pages by saves a copy and a GETXATTR.
+        let is_direct = self.writes_directly && flags.contains(OFlag::O_WRONLY);
+        granted.set(
+            FopenFlags::FOPEN_DIRECT_IO,
+            opened.bypass_pages || is_direct,
+        );
+        Handed {
+            handle: FileHandle(opened.handle),
+            flags: granted,
+            loan: opened.loan,
+        }
+    }
+}
+
+/// A kernel that disagrees refuses the loan, and the file is then served as any other.
+pub(super) fn may_pass_through() -> bool {
+    cfg!(target_os = "linux") && nix::unistd::geteuid().is_root()
+}
