@@ -117,7 +117,8 @@ class Home:
 @contextlib.contextmanager
 def throwaway_home(binary: Path, parent: Path | None = None) -> Iterator[Home]:
     base = parent or os.environ["WRITEWARD_TEST_DIR"]
-    with tempfile.TemporaryDirectory(prefix="world-", dir=base) as directory:
+    # A short name, since pjdfstest binds sockets far beneath it.
+    with tempfile.TemporaryDirectory(prefix="", dir=base) as directory:
         # A copy, so that a rebuild cannot swap the binary in the middle of a run.
         programs = Path(directory, "bin")
         programs.mkdir()

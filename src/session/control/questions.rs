@@ -244,5 +244,7 @@ mod tests {
             .each_ref()
             .map(|answer| answer.try_recv().unwrap_or_default());
         assert_eq!(given, ["ForSession", "", "ForSession"]);
+        questions.close();
+        assert!(answers[1].try_recv().unwrap().contains("the session ended"));
     }
 }
