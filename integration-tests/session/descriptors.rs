@@ -2,6 +2,7 @@
 
 use crate::fixture::*;
 
+#[cfg(target_os = "linux")]
 const CHANGE_THROUGH: &str = r#"
 import os, sys
 fd = int(sys.argv[1])

@@ -15,7 +15,7 @@ fn temporary_directories_are_private_on_disk_and_discarded() {
     );
     let command = world
         .guarded_command("", &script)
-        .env("TMPDIR", world.neighbour.to_str().unwrap());
+        .env("TMPDIR", world.path("~/neighbour").to_str().unwrap());
     let disk = world.sh("stat -fc %T ~").text();
     command
         .run()
