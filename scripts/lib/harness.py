@@ -98,7 +98,7 @@ class Home:
     def add_project(self, directory: Path) -> None:
         """Copies this project's sources to `directory`, and lets cargo build them offline."""
         directory.mkdir(parents=True, exist_ok=True)
-        for name in ("src", "policies", "integration-tests"):
+        for name in ("src", "policies", "packaging", "integration-tests"):
             shutil.copytree(CHECKOUT / name, directory / name)
         for name in ("Cargo.toml", "Cargo.lock"):
             shutil.copy(CHECKOUT / name, directory)
