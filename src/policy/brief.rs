@@ -4,7 +4,7 @@ use super::Policy;
 use super::clause::{Clause, Effect};
 use super::hosts::Net;
 use super::pattern::Pattern;
-use super::verdict::{Act, Outcome};
+use super::verdict::Act;
 use crate::text::printable;
 
 /// Beyond this many entries, a list ends with a count.
@@ -58,11 +58,7 @@ impl Policy {
         );
 
         let mut limits = Vec::new();
-        if self
-            .judge(self.repo(), Act::Metadata { directory: true })
-            .outcome
-            == Outcome::Deny
-        {
+        if self.refuses(self.repo(), Act::Metadata { directory: true }) {
             limits.push(format!(
                 "The repo {} is read-only, but for any path listed above.",
                 printable(self.repo())
@@ -108,7 +104,7 @@ impl Policy {
         !is_shared_git_dir
             && [Act::PlaceDirectory, Act::PlaceFile]
                 .iter()
-                .any(|&act| self.judge(root, act).outcome != Outcome::Deny)
+                .any(|&act| !self.refuses(root, act))
     }
 
     fn listed(&self, wanted: impl Fn(&Clause) -> bool) -> Option<String> {

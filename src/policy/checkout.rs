@@ -215,7 +215,7 @@ impl Policy {
         // Through a symlink, the comparison could confirm guesses at a hidden file.
         fs::canonicalize(path).is_ok_and(|real| {
             self.hiding(&real).is_none()
-                && self.judge(&real, Act::Modify).outcome == Outcome::Deny
+                && self.refuses(&real, Act::Modify)
                 && fs::metadata(&real)
                     .is_ok_and(|file| file.is_file() && file.len() == contents.len() as u64)
                 && fs::read(&real).is_ok_and(|original| original == contents)

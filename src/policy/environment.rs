@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Act, Outcome, Policy, glob};
+use super::{Act, Policy, glob};
 use crate::text::printable;
 
 /// What `review` drops unless it is kept, whatever the case.
@@ -37,8 +37,7 @@ impl Policy {
         let index_lock = self.layout.places.git_dirs[0]
             .as_ref()
             .map(|git| git.private.join("index.lock"));
-        if index_lock
-            .is_some_and(|lock| self.judge(&lock, Act::CreateFile).outcome == Outcome::Deny)
+        if index_lock.is_some_and(|lock| self.refuses(&lock, Act::CreateFile))
             && !vars.iter().any(|(name, _)| name == "GIT_OPTIONAL_LOCKS")
         {
             vars.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));

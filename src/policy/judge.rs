@@ -64,6 +64,15 @@ impl Policy {
         })
     }
 
+    /// Whether the file at `path` may be written in place, with no question and no vetting.
+    pub fn is_freely_writable(&self, path: &Path) -> bool {
+        self.judge(path, Act::Modify).outcome == Outcome::Allow
+    }
+
+    pub fn refuses(&self, path: &Path, act: Act) -> bool {
+        self.judge(path, act).outcome == Outcome::Deny
+    }
+
     /// The rule that keeps `path` from being read.
     pub fn hiding(&self, path: &Path) -> Option<&Rule> {
         self.index.with(path, |_, hits| {

@@ -12,7 +12,7 @@ use crate::policy::Policy;
 use crate::policy::clause::Effect;
 use crate::policy::glob;
 use crate::policy::pattern::components;
-use crate::policy::verdict::{Act, Outcome};
+use crate::policy::verdict::Act;
 use crate::text::printable;
 
 /// Keys whose value is never a command, a file of commands or a place to write.
@@ -159,7 +159,7 @@ impl Policy {
             .with(&remote, |subject, _| self.in_working_dir(subject))
             || [".git/hooks/update", "hooks/update"]
                 .iter()
-                .any(|hook| self.judge(&remote.join(hook), Act::Modify).outcome == Outcome::Deny)
+                .any(|hook| self.refuses(&remote.join(hook), Act::Modify))
     }
 
     /// Accepts a `.git` or `commondir` file that leads to a git directory under these same rules.
@@ -197,7 +197,7 @@ impl Policy {
             );
             place.entry == Entry::Config
                 && place.owner != Owner::Repo
-                && self.judge(&target.join("config"), Act::Modify).outcome == Outcome::Deny
+                && self.refuses(&target.join("config"), Act::Modify)
         })
     }
 
