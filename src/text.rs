@@ -1,9 +1,14 @@
-//! Keeps names that someone else chose inert in terminals and shell commands.
+//! Keeps names that someone else chose inert in terminals, shell commands and JSON.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt::Write;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
 
 /// `name` on one line, with backslashes, control characters and invalid UTF-8 escaped.
 pub fn printable(name: impl AsRef<OsStr>) -> String {
@@ -52,6 +57,48 @@ pub fn home_path(path: &Path, home: &Path) -> String {
     match path.strip_prefix(home) {
         Ok(rest) if home.parent().is_some() => format!("~/{}", printable(rest)),
         _ => printable(path),
+    }
+}
+
+/// `path` as text, and its exact bytes in base64 if the text loses some.
+pub fn spellings(path: Option<&Path>) -> (Option<Cow<'_, str>>, Option<String>) {
+    let Some(path) = path else {
+        return (None, None);
+    };
+    match path.to_str() {
+        Some(text) => (Some(text.into()), None),
+        None => (
+            Some(path.to_string_lossy()),
+            Some(BASE64_STANDARD.encode(path.as_os_str().as_bytes())),
+        ),
+    }
+}
+
+/// Writes `value` as JSON on one line. Safe to print.
+pub fn write_json(out: impl io::Write, value: &impl Serialize) -> serde_json::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(out, Inert))
+}
+
+/// Also escapes what JSON permits but a terminal acts on.
+struct Inert;
+
+impl serde_json::ser::Formatter for Inert {
+    fn write_string_fragment<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        const DELETE: u8 = 0x7f;
+        if text.is_ascii() && !text.as_bytes().contains(&DELETE) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|character| {
+            if steers_terminal(character) {
+                write!(out, "\\u{:04x}", u32::from(character))
+            } else {
+                write!(out, "{character}")
+            }
+        })
     }
 }
 

@@ -7,13 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use super::output::{Cell, Columns, Palette, Tone, plural};
+use super::output::{Cell, LongTable, Palette, Tone, plural};
 use crate::audit::{Places, Reader, Record, sentence};
 use crate::session::store::Selector;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
-/// Rows that are measured together before they are printed.
-const PAGE: usize = 1000;
+const HEADER: [&str; 6] = ["TIME", "VERDICT", "OP", "PATH", "PROCESS", "RULE"];
 
 /// Show a session's verdicts: which process did what, to which path, under which rule
 #[derive(clap::Args)]
@@ -40,7 +39,9 @@ pub struct LogArgs {
 pub fn log(args: LogArgs) -> Result<ExitCode> {
     let session = args.selector.for_reading()?;
     let mut reader = Reader::open(&session.log_path())?;
-    let mut table = Table::new(session.places(), Palette::of(&io::stdout()));
+    let mut table = LongTable::new(Palette::of(&io::stdout()), "");
+    let mut header = Some(HEADER.map(|title| (Tone::Strong, title.to_owned())));
+    let zone = TimeZone::system();
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     loop {
         // Asked before reading, so that the records of the session's last moments are not missed.
@@ -51,11 +52,14 @@ pub fn log(args: LogArgs) -> Result<ExitCode> {
             }
             if args.json {
                 out.write_all(reader.line())?;
-            } else {
-                table.add(&record, &mut out)?;
+                continue;
             }
+            if let Some(header) = header.take() {
+                table.add(header, &mut out)?;
+            }
+            table.add(row(&record, session.places(), &zone), &mut out)?;
         }
-        table.print(&mut out)?;
+        table.flush(&mut out)?;
         out.flush()?;
         if !more_may_come {
             break;
@@ -70,43 +74,6 @@ pub fn log(args: LogArgs) -> Result<ExitCode> {
         )?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-struct Table<'a> {
-    places: Places<'a>,
-    zone: TimeZone,
-    columns: Columns,
-    header: Option<[Cell; 6]>,
-    rows: Vec<[Cell; 6]>,
-}
-
-impl<'a> Table<'a> {
-    fn new(places: Places<'a>, palette: Palette) -> Self {
-        let header = ["TIME", "VERDICT", "OP", "PATH", "PROCESS", "RULE"];
-        Self {
-            places,
-            zone: TimeZone::system(),
-            columns: Columns::new(palette),
-            header: Some(header.map(|title| (Tone::Strong, title.to_owned()))),
-            rows: Vec::new(),
-        }
-    }
-
-    fn add(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
-        self.rows.extend(self.header.take());
-        self.rows.push(row(record, self.places, &self.zone));
-        if self.rows.len() >= PAGE {
-            self.print(out)?;
-        }
-        Ok(())
-    }
-
-    fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
-        self.rows.iter().for_each(|row| self.columns.fit(row));
-        self.rows
-            .drain(..)
-            .try_for_each(|row| writeln!(out, "{}", self.columns.line(&row)))
-    }
 }
 
 /// Time, verdict, operation, path, process and rule.

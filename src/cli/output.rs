@@ -1,12 +1,14 @@
 //! What the commands' output has in common: colour, counts and tables.
 
-use std::fmt::Write;
-use std::io::IsTerminal;
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
 
 use unicode_width::UnicodeWidthStr;
 
 /// A cell wider than this pushes its own row along, instead of widening the column for all.
 const MAX_COLUMN_WIDTH: usize = 56;
+/// Rows of a long table that are measured together before they are printed.
+const PAGE: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -59,13 +61,13 @@ pub fn plural(count: u64, noun: &str) -> String {
 pub type Cell = (Tone, String);
 
 /// Lines up rows. Columns only grow, so rows can be printed as they come.
-pub struct Columns {
+struct Columns {
     palette: Palette,
     widths: Vec<usize>,
 }
 
 impl Columns {
-    pub fn new(palette: Palette) -> Self {
+    fn new(palette: Palette) -> Self {
         Self {
             palette,
             widths: Vec::new(),
@@ -73,7 +75,7 @@ impl Columns {
     }
 
     /// Widens the columns to hold `row`.
-    pub fn fit(&mut self, row: &[Cell]) {
+    fn fit(&mut self, row: &[Cell]) {
         self.widths.resize(self.widths.len().max(row.len()), 0);
         for (width, (_, text)) in self.widths.iter_mut().zip(row) {
             if text.width() <= MAX_COLUMN_WIDTH {
@@ -83,7 +85,7 @@ impl Columns {
     }
 
     /// `row` on one line, without the newline.
-    pub fn line(&self, row: &[Cell]) -> String {
+    fn line(&self, row: &[Cell]) -> String {
         let mut line = String::new();
         for ((tone, text), width) in row.iter().zip(&self.widths) {
             let padding = width.saturating_sub(text.width()) + 2;
@@ -99,6 +101,38 @@ pub fn table<Row: AsRef<[Cell]>>(palette: Palette, rows: &[Row]) -> Vec<String> 
     let mut columns = Columns::new(palette);
     rows.iter().for_each(|row| columns.fit(row.as_ref()));
     rows.iter().map(|row| columns.line(row.as_ref())).collect()
+}
+
+/// A table of any length, printed a page at a time.
+pub struct LongTable<const WIDTH: usize> {
+    columns: Columns,
+    indent: &'static str,
+    page: Vec<[Cell; WIDTH]>,
+}
+
+impl<const WIDTH: usize> LongTable<WIDTH> {
+    pub fn new(palette: Palette, indent: &'static str) -> Self {
+        Self {
+            columns: Columns::new(palette),
+            indent,
+            page: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, row: [Cell; WIDTH], out: &mut dyn Write) -> io::Result<()> {
+        self.columns.fit(&row);
+        self.page.push(row);
+        if self.page.len() == PAGE {
+            self.flush(out)?;
+        }
+        Ok(())
+    }
+
+    /// Prints the rows that are still waiting.
+    pub fn flush(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let mut rows = self.page.drain(..);
+        rows.try_for_each(|row| writeln!(out, "{}{}", self.indent, self.columns.line(&row)))
+    }
 }
 
 #[cfg(test)]

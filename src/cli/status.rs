@@ -1,4 +1,4 @@
-//! `status`.
+//! `writeward status`.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ use crate::journal::size_text;
 use crate::session::mount::clear_stale;
 use crate::session::storage;
 use crate::session::store::{Kind, Record, Store};
-use crate::text::{home_path, printable};
+use crate::text::{home_path, printable, write_json};
 
 /// Without `--all`, how many of the sessions that need no attention are listed.
 const RECENT: usize = 10;
@@ -58,7 +58,7 @@ pub fn status(args: StatusArgs) -> Result<ExitCode> {
     let entries: Vec<Entry> = records.iter().map(Entry::new).collect();
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
-        serde_json::to_writer(&mut out, &entries)?;
+        write_json(&mut out, &entries)?;
         writeln!(out)?;
     } else {
         list(&entries, args.all, &mut out)?;

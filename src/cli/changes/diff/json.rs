@@ -5,14 +5,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 
-use super::{Change, Listing};
+use super::listing::{Change, Listing};
 use crate::changes::Version;
 use crate::changes::patch::Patch;
 use crate::journal::KindName;
 use crate::sys::fs::Kind;
+use crate::text::{spellings, write_json};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -33,12 +33,14 @@ struct Unlisted {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    path: Cow<'a, str>,
+    path: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     path_b64: Option<String>,
     status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     moved_from: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_from_b64: Option<String>,
     old: Option<Side>,
     new: Option<Side>,
     lines_added: Option<u64>,
@@ -67,7 +69,7 @@ pub fn print(listing: &Listing, out: &mut dyn Write) -> Result<()> {
             ignored: listing.unlisted.ignored_total(),
         },
     };
-    serde_json::to_writer(&mut *out, &document)?;
+    write_json(&mut *out, &document)?;
     Ok(writeln!(out)?)
 }
 
@@ -84,16 +86,14 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
     let counts = Patch::new(change.old, change.new)
         .ok()
         .and_then(|patch| patch.counts());
-    let bytes = change.path.as_os_str().as_encoded_bytes();
+    let (path, path_b64) = spellings(Some(change.path));
+    let (moved_from, moved_from_b64) = spellings(change.moved_from());
     Row {
-        path: change.path.to_string_lossy(),
-        path_b64: change
-            .path
-            .to_str()
-            .is_none()
-            .then(|| BASE64_STANDARD.encode(bytes)),
+        path,
+        path_b64,
         status: change.status(),
-        moved_from: change.moved_from().map(Path::to_string_lossy),
+        moved_from,
+        moved_from_b64,
         old: change.old.map(side),
         new: change.new.map(side),
         lines_added: counts.map(|(added, _)| added),

@@ -1,25 +1,24 @@
 //! `writeward diff`.
 
 mod json;
+mod listing;
+mod programs;
 mod stat;
 mod unified;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
 
-use super::report::{self, Sums};
+use super::report::Sums;
 use super::{pager, selection};
-use crate::audit::{Op, Reader};
-use crate::changes::{Clash, Delta, Ignored, Places, Version, apply, undo};
+use crate::changes::{Delta, Ignored, Places, Version, apply, undo};
 use crate::session::storage;
 use crate::session::store::{Record, Selector};
-use crate::sys::fs::Kind;
-use crate::text::printable;
+use listing::{Change, Listing};
+use programs::name_programs;
 
 /// Show what a session changed, and which program changed it
 ///
@@ -57,31 +56,6 @@ pub struct DiffArgs {
 
     #[command(flatten)]
     selector: Selector,
-}
-
-/// One path's change, from before the session to after it.
-struct Change<'a> {
-    path: &'a Path,
-    old: Option<&'a Version>,
-    new: Option<&'a Version>,
-    program: Option<&'a Path>,
-    changed_outside: bool,
-    moved: Option<Move<'a>>,
-}
-
-/// The two ends of a file that only moved.
-#[derive(Clone, Copy)]
-enum Move<'a> {
-    From(&'a Path),
-    Away,
-}
-
-struct Listing<'a> {
-    record: &'a Record,
-    /// The changes are in a stage, and not yet on the real disk.
-    staged: bool,
-    changes: Vec<Change<'a>>,
-    unlisted: Sums,
 }
 
 pub fn diff(args: DiffArgs) -> Result<ExitCode> {
@@ -166,159 +140,9 @@ fn deltas(record: &Record, places: &Places, since: Option<&str>) -> Result<(Vec<
         );
         let mut deltas = apply::deltas(places)?;
         if !deltas.is_empty() {
-            name_programs(&mut deltas, record)?;
+            name_programs(&mut deltas, &record.log_path())?;
             return Ok((deltas, true));
         }
     }
     Ok((undo::deltas(places, since)?, false))
-}
-
-/// A stage does not know who changed what, but the log does.
-fn name_programs(deltas: &mut [Delta], record: &Record) -> Result<()> {
-    type Mention = Option<(u64, Option<Arc<Path>>)>;
-    let paths = deltas.iter().flat_map(|delta| delta.path.ancestors());
-    // For each path, the last record that changed it and the last that renamed it.
-    let mut last: FxHashMap<&Path, [Mention; 2]> = paths.map(|it| (it, [None, None])).collect();
-    let mut reader = Reader::open(&record.log_path())?;
-    let mut number = 0;
-    while let Some(entry) = reader.next_record()? {
-        number += 1;
-        let source = entry.path.as_deref().filter(|_| entry.op != Op::Link);
-        for path in source.into_iter().chain(entry.to.as_deref()) {
-            if entry.allowed
-                && entry.op.is_change()
-                && let Some(mentions) = last.get_mut(path)
-            {
-                let program = entry.caller.exe.as_deref().map(Arc::from);
-                mentions[usize::from(entry.op == Op::Rename)] = Some((number, program));
-            }
-        }
-    }
-    let program_of = |delta: &Delta| {
-        let renames = delta.path.ancestors().map(|path| &last[path][1]);
-        let mentions = renames.chain([&last[delta.path.as_path()][0]]);
-        mentions
-            .max()
-            .cloned()
-            .flatten()
-            .and_then(|(_, program)| program)
-    };
-    let programs: Vec<_> = deltas.iter().map(program_of).collect();
-    for (delta, program) in deltas.iter_mut().zip(programs) {
-        delta.program = program;
-    }
-    Ok(())
-}
-
-impl<'a> Change<'a> {
-    fn new(delta: &'a Delta, staged: bool) -> Change<'a> {
-        let (now, wanted) = (delta.now.as_ref(), delta.wanted.as_ref());
-        let (old, new) = if staged { (now, wanted) } else { (wanted, now) };
-        Change {
-            path: &delta.path,
-            old,
-            new,
-            program: delta.program.as_deref(),
-            moved: None,
-            changed_outside: matches!(
-                delta.clash,
-                Some(Clash::Changed { .. } | Clash::Interleaved(_))
-            ),
-        }
-    }
-
-    fn moved_from(&self) -> Option<&'a Path> {
-        match self.moved? {
-            Move::From(from) => Some(from),
-            Move::Away => None,
-        }
-    }
-
-    fn status(&self) -> &'static str {
-        match (self.old, self.new) {
-            (None, _) => "added",
-            (_, None) => "deleted",
-            _ => "modified",
-        }
-    }
-
-    /// Who made it, safe to print.
-    fn author(&self, whole_path: bool) -> String {
-        let program = self.program.map(|path| match path.file_name() {
-            Some(name) if !whole_path => printable(name),
-            _ => printable(path),
-        });
-        let outside = if self.changed_outside {
-            ", and changed outside the session"
-        } else {
-            ""
-        };
-        format!(
-            "{}{outside}",
-            program.as_deref().unwrap_or("an unknown program")
-        )
-    }
-}
-
-impl Listing<'_> {
-    /// Finds each deleted file whose inode turns up, unchanged, as an added one.
-    fn pair_moves(&mut self) {
-        let mut deleted = FxHashMap::default();
-        let is_pairable = |change: &Change, version: &Version| {
-            version.stamp.kind == Kind::File && self.patch_name(change.path).1
-        };
-        for (index, change) in self.changes.iter().enumerate() {
-            if let (Some(old), None) = (change.old, change.new)
-                && is_pairable(change, old)
-            {
-                deleted.insert((old.stamp.ino, old.stamp.mtime), index);
-            }
-        }
-        let mut pairs = Vec::new();
-        for (index, change) in self.changes.iter().enumerate() {
-            if let (None, Some(new)) = (change.old, change.new)
-                && is_pairable(change, new)
-                && let Some(source) = deleted.remove(&(new.stamp.ino, new.stamp.mtime))
-                && Version::same(self.changes[source].old, change.new)
-            {
-                pairs.push((source, index));
-            }
-        }
-        for (source, target) in pairs {
-            self.changes[target].moved = Some(Move::From(self.changes[source].path));
-            self.changes[source].moved = Some(Move::Away);
-        }
-    }
-
-    /// The path's name in a patch, and whether `git apply` would take it.
-    fn patch_name<'p>(&self, path: &'p Path) -> (&'p Path, bool) {
-        match path.strip_prefix(&self.record.repo) {
-            Ok(name) => (name, !name.iter().any(|it| it.eq_ignore_ascii_case(".git"))),
-            Err(_) => (path.strip_prefix("/").unwrap_or(path), false),
-        }
-    }
-
-    /// As `shown`, with each move at its new name only.
-    fn told(&self) -> impl Iterator<Item = &Change<'_>> {
-        self.shown()
-            .filter(|change| !matches!(change.moved, Some(Move::Away)))
-    }
-
-    /// The changes worth a line: a directory that comes or goes with its entries is not one.
-    fn shown(&self) -> impl Iterator<Item = &Change<'_>> {
-        let following = self.changes.iter().skip(1).map(Some).chain([None]);
-        self.changes
-            .iter()
-            .zip(following)
-            .filter_map(|(change, next)| {
-                let is_implied = change.old.xor(change.new).is_some_and(Version::is_dir)
-                    && next.is_some_and(|next| next.path.starts_with(change.path));
-                (!is_implied).then_some(change)
-            })
-    }
-
-    fn name(&self, change: &Change) -> String {
-        let is_dir = change.new.or(change.old).is_some_and(Version::is_dir);
-        report::name(change.path, self.record) + if is_dir { "/" } else { "" }
-    }
 }

@@ -4,77 +4,66 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Listing, report};
+use super::listing::{Change, Listing};
 use crate::changes::patch::Patch;
-use crate::cli::output::{Columns, Palette, Tone, plural};
+use crate::cli::changes::report;
+use crate::cli::output::{Cell, LongTable, Palette, Tone, plural};
 
-/// Rows that are measured together before they are printed.
-const PAGE: usize = 1000;
+/// Lines added and removed, unless the file is binary or cannot be read.
+type Counts = io::Result<Option<(u64, u64)>>;
 
 /// Tells whether there was anything to print.
 pub fn print(listing: &Listing, out: &mut dyn Write) -> Result<bool> {
-    let mut columns = Columns::new(Palette::of(&io::stdout()));
-    let (mut paths, mut all_added, mut all_removed) = (0, 0, 0);
-    let mut rows = listing.told().map(|change| {
-        let (status, name, counts) = match change.moved_from() {
-            Some(from) => {
-                let names = format!(
-                    "{} -> {}",
-                    report::name(from, listing.record),
-                    listing.name(change)
-                );
-                ("moved", names, Ok(Some((0, 0))))
-            }
-            None => (
-                change.status(),
-                listing.name(change),
-                Patch::new(change.old, change.new).map(|patch| patch.counts()),
-            ),
+    let mut table = LongTable::new(Palette::of(&io::stdout()), "  ");
+    let (mut paths, mut added, mut removed) = (0, 0, 0);
+    for change in listing.told() {
+        let counts = match change.moved_from() {
+            Some(_) => Ok(Some((0, 0))),
+            None => Patch::new(change.old, change.new).map(|patch| patch.counts()),
         };
-        let (added, removed) = counts.as_ref().ok().copied().flatten().unwrap_or_default();
-        (paths, all_added, all_removed) = (paths + 1, all_added + added, all_removed + removed);
-        let signed = |sign, count| {
-            if count > 0 {
-                format!("{sign}{count}")
-            } else {
-                String::new()
-            }
-        };
-        [
-            (Tone::Faint, status.to_owned()),
-            (Tone::Plain, name),
-            match counts {
-                Ok(Some(_)) => (Tone::Good, signed('+', added)),
-                Ok(None) => (Tone::Plain, "binary".to_owned()),
-                Err(_) => (Tone::Warning, "unreadable".to_owned()),
-            },
-            (Tone::Bad, signed('-', removed)),
-            (
-                if change.changed_outside {
-                    Tone::Warning
-                } else {
-                    Tone::Faint
-                },
-                change.author(false),
-            ),
-        ]
-    });
-    while let page = rows.by_ref().take(PAGE).collect::<Vec<_>>()
-        && !page.is_empty()
-    {
-        page.iter().for_each(|row| columns.fit(row));
-        for row in &page {
-            writeln!(out, "  {}", columns.line(row))?;
+        paths += 1;
+        if let Ok(Some(lines)) = counts {
+            added += lines.0;
+            removed += lines.1;
         }
+        table.add(row(change, counts, listing), out)?;
     }
-    drop(rows);
+    table.flush(out)?;
     if paths > 0 {
         let state = if listing.staged { "staged" } else { "changed" };
-        let (paths, added) = (plural(paths, "path"), plural(all_added, "line"));
-        writeln!(
-            out,
-            "{paths} {state}, {added} added and {all_removed} removed"
-        )?;
+        let (paths, added) = (plural(paths, "path"), plural(added, "line"));
+        writeln!(out, "{paths} {state}, {added} added and {removed} removed")?;
     }
     Ok(paths > 0)
+}
+
+fn row(change: &Change, counts: Counts, listing: &Listing) -> [Cell; 5] {
+    let name = listing.name(change);
+    let (status, name) = match change.moved_from() {
+        Some(from) => {
+            let from = report::name(from, listing.record);
+            ("moved", format!("{from} -> {name}"))
+        }
+        None => (change.status(), name),
+    };
+    let signed = |sign, count| match count {
+        0 => String::new(),
+        _ => format!("{sign}{count}"),
+    };
+    let (added, removed) = match counts {
+        Ok(Some((added, removed))) => ((Tone::Good, signed('+', added)), signed('-', removed)),
+        Ok(None) => ((Tone::Plain, "binary".to_owned()), String::new()),
+        Err(_) => ((Tone::Warning, "unreadable".to_owned()), String::new()),
+    };
+    let author_tone = match change.changed_outside {
+        true => Tone::Warning,
+        false => Tone::Faint,
+    };
+    [
+        (Tone::Faint, status.to_owned()),
+        (Tone::Plain, name),
+        added,
+        (Tone::Bad, removed),
+        (author_tone, change.author(false)),
+    ]
 }

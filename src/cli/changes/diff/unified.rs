@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use super::{Change, Listing};
+use super::listing::{Change, Listing};
 use crate::changes::patch::{Patch, Role, write_move};
 use crate::cli::output::{Palette, Tone};
 use crate::text::printable;
