@@ -80,17 +80,35 @@ fn pruned_and_deleted_objects_come_back() {
 }
 
 #[test]
-fn a_repo_that_the_session_made_goes_unless_someone_has_used_it() {
+fn a_repo_that_the_session_made_goes_with_a_warning_and_can_be_brought_back() {
     let world = World::new();
     let start = world.snapshot("");
-    world.guarded("", "git clone -q . sub").succeeds();
-    world.sh("writeward undo").succeeds();
+    world
+        .guarded("", &format!("git clone -q . sub; cd sub; {COMMIT}"))
+        .succeeds();
+    let worked = world.snapshot("");
+    for undo in ["writeward undo --dry-run", "writeward undo"] {
+        world
+            .sh(undo)
+            .succeeds()
+            .stderr_has("the git repository in sub/ goes");
+    }
     start.assert_same(&world.snapshot(""));
+    world
+        .sh("writeward undo --redo")
+        .succeeds()
+        .stderr_lacks("repository");
+    worked.assert_same(&world.snapshot(""));
+}
 
+#[test]
+fn a_repo_that_the_session_made_stays_once_someone_has_used_it() {
+    let world = World::new();
     world.guarded("", "git clone -q . sub").succeeds();
     world
         .sh("git -C sub tag -a -m mine mine; writeward undo")
-        .exits(1);
+        .exits(1)
+        .stderr_lacks("repository in");
     world
         .sh("cd sub; git fsck --strict && git show mine")
         .succeeds();

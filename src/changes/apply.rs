@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
 use super::delta::excuse_restored;
-use super::history::{History, Trail};
+use super::history::{APPLY, History, Trail};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
@@ -21,7 +21,6 @@ use crate::journal::{Journal, Stamp};
 use crate::sys::fs::Kind;
 use crate::text::printable;
 
-pub(super) const ACTOR: &str = "writeward apply";
 /// What the journal says before this checkpoint is about an earlier state of the stage.
 const REOPENED: &str = "stage-reopened";
 const APPLIED_FILE: &str = "applied";
@@ -66,7 +65,7 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         || Stamp::same(entry.base, stamp)
         || trail.is_some_and(|trail| history.accounts_for(trail, stamp));
     if !is_expected {
-        let is_applied = |trail: &Trail| trail.was_last_changed_by(ACTOR) && !trail.is_void();
+        let is_applied = |trail: &Trail| trail.was_last_changed_by(APPLY) && !trail.is_void();
         let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
         // An object's name fixes its contents, so whichever copy is there will do.
         if trail.is_some_and(is_applied)
@@ -135,7 +134,7 @@ pub fn prepare(places: &Places, progress: Progress) -> Result<bool> {
 }
 
 pub fn run(plan: &Plan, places: &Places, progress: Progress) -> Result<Vec<Failure>> {
-    let journal = Arc::new(Journal::append_to(&places.journal, ACTOR)?);
+    let journal = Arc::new(Journal::append_to(&places.journal, APPLY)?);
     let failures = restore::run(&plan.steps, &journal, places, progress);
     mark_applied(places, deltas(places)?.is_empty())?;
     Ok(failures)
@@ -158,7 +157,7 @@ pub fn reopen(places: &Places) -> Result<()> {
     }
     let rewritten = survey.rewrite(|path| pending.contains(path), || {});
     rewritten.with_context(|| unusable(places, "write"))?;
-    Journal::append_to(&places.journal, ACTOR)?.checkpoint(Some(REOPENED))?;
+    Journal::append_to(&places.journal, APPLY)?.checkpoint(Some(REOPENED))?;
     Ok(())
 }
 

@@ -8,10 +8,13 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::version::{Body, Version};
-use super::{apply, undo};
 use crate::journal::{self, Before, Entry, Image, Stamp, image_path};
 use crate::sys::fs::Kind;
 use crate::text::printable;
+
+/// The programs that undo and apply put in the journal for their own changes.
+pub const UNDO: &str = "writeward undo";
+pub const APPLY: &str = "writeward apply";
 
 /// What a path held at some moment.
 #[derive(Clone, Debug)]
@@ -194,7 +197,7 @@ impl Trail {
 
     /// Whether undo or apply made the last change.
     pub fn is_writewards(&self) -> bool {
-        self.was_last_changed_by(undo::ACTOR) || self.was_last_changed_by(apply::ACTOR)
+        self.was_last_changed_by(UNDO) || self.was_last_changed_by(APPLY)
     }
 
     pub fn was_last_changed_by(&self, actor: &str) -> bool {

@@ -44,14 +44,19 @@ fn has_draft_name(path: &Path) -> bool {
 /// Removes the drafts that an interrupted undo or apply left behind.
 pub fn sweep(places: &Places) -> Result<()> {
     let (history, _) = History::read_from(&places.journal, None, has_draft_name)?;
-    for (path, _) in history
-        .trails
-        .iter()
-        .filter(|(path, trail)| is_draft(path, trail))
-    {
-        let _ = Real::new(None).apply(&Owner::new(None).permit(path, Operation::Unlink)?);
+    for (path, trail) in &history.trails {
+        if is_draft(path, trail) {
+            discard(path);
+        }
     }
     Ok(())
+}
+
+/// This needs no record, which a full disk might refuse.
+fn discard(draft: &Path) {
+    if let Ok(permit) = Owner::new(None).permit(draft, Operation::Unlink) {
+        let _ = Real::new(None).apply(&permit);
+    }
 }
 
 /// Carries out `steps`, in which parents come first. A step that fails does not stop the others.
@@ -221,7 +226,7 @@ impl<'a> Restorer<'a> {
         let is_dated = step.now.is_none() || self.ignored.why(&step.path, false).is_some();
         let written = self.write(&draft, wanted, is_dated);
         if written.is_err() {
-            self.discard(&draft);
+            discard(&draft);
         }
         written.map(|()| draft)
     }
@@ -320,7 +325,7 @@ impl<'a> Restorer<'a> {
     }
 
     fn finish(mut self) -> Vec<Failure> {
-        self.drafts.values().for_each(|draft| self.discard(draft));
+        self.drafts.values().for_each(|draft| discard(draft));
         for (path, mode) in std::mem::take(&mut self.modes).into_iter().rev() {
             if fs::stat(&path).is_ok_and(|stat| stat.is_dir() && stat.mode != mode) {
                 let result = self.set(&path, Attribute::Mode(mode));
@@ -328,13 +333,6 @@ impl<'a> Restorer<'a> {
             }
         }
         self.failures
-    }
-
-    /// This needs no record, which a full disk might refuse.
-    fn discard(&self, draft: &Path) {
-        if let Ok(permit) = Owner::new(None).permit(draft, Operation::Unlink) {
-            let _ = self.disk.apply(&permit);
-        }
     }
 
     fn set(&self, path: &Path, attribute: Attribute) -> Result<()> {

@@ -4,22 +4,20 @@
 //! and be undone in turn.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
 use super::delta::{excuse_restored, suspects};
-use super::history::{History, Trail, checkpoints};
+use super::history::{History, Trail, UNDO, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
 use crate::journal::{Journal, Stamp};
 use crate::sys::fs::Kind;
 use crate::text::printable;
-
-pub(super) const ACTOR: &str = "writeward undo";
 
 /// The session's net change since a checkpoint or its start, in the order of the paths.
 pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
@@ -37,7 +35,7 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
         };
         let wanted = history.version(&path, &trail.origin);
         let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
-        let is_undone = trail.was_last_changed_by(ACTOR);
+        let is_undone = trail.was_last_changed_by(UNDO);
         let is_outdated = outdated.contains(&path);
         if ((!is_ours || is_outdated) && (is_undone || trail.is_void()))
             || (is_undone && Version::same_index(now.as_ref(), wanted.as_ref()))
@@ -144,11 +142,21 @@ pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: 
     Undo { plan, partly }
 }
 
+impl Undo {
+    /// The checkouts whose git directory goes as a whole, commits included.
+    pub fn removed_repos(&self) -> impl Iterator<Item = &Path> {
+        new_git_dirs(&self.plan.steps).filter_map(Path::parent)
+    }
+}
+
+fn new_git_dirs(deltas: &[Delta]) -> impl Iterator<Item = &Path> {
+    let is_new = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
+    deltas.iter().filter(is_new).map(|it| it.path.as_path())
+}
+
 /// Later commits may rest on an object, so none goes unless its whole repository is the session's.
 fn spare_objects(deltas: &mut Vec<Delta>, places: &Places) {
-    let is_new_repo = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
-    let new_repos = deltas.iter().filter(is_new_repo).map(|it| it.path.clone());
-    let new_repos: FxHashSet<PathBuf> = new_repos.collect();
+    let new_repos: FxHashSet<PathBuf> = new_git_dirs(deltas).map(Path::to_owned).collect();
     deltas.retain(|delta| {
         let is_spared = |dir: PathBuf| {
             (delta.wanted.is_none() || (delta.clash.is_some() && delta.now.is_some()))
@@ -203,7 +211,7 @@ pub fn run(
     places: &Places,
     progress: Progress,
 ) -> Result<Vec<Failure>> {
-    let journal = Arc::new(Journal::append_to(&places.journal, ACTOR)?);
+    let journal = Arc::new(Journal::append_to(&places.journal, UNDO)?);
     super::apply::mark_applied(places, false)?;
     let failures = restore::run(&plan.steps, &journal, places, progress);
     journal.checkpoint(Some(&marks.after))?;
@@ -212,5 +220,5 @@ pub fn run(
 
 /// Sets a checkpoint in the journal of a session that has ended.
 pub fn mark(places: &Places, name: &str) -> Result<String> {
-    Journal::append_to(&places.journal, ACTOR)?.checkpoint(Some(name))
+    Journal::append_to(&places.journal, UNDO)?.checkpoint(Some(name))
 }

@@ -92,14 +92,8 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
             "applied {count} of session {id}\nto take this back: writeward undo --session {id}"
         ),
     };
-    let limit = if args.dry_run {
-        usize::MAX
-    } else {
-        report::LISTED
-    };
     // A closed pipe must not turn an incomplete apply into a success.
-    let _ = report::steps(&plan, limit, &record, &places)
-        .and_then(|()| writeln!(io::stdout(), "{closing}"));
+    let _ = report::steps(&plan, args.dry_run, &closing, &record, &places);
     if failures.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }

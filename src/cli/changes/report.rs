@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::changes::{Clash, Delta, Failure, Ignored, Places, Plan, Unlisted};
 use crate::cli::output::{Palette, Tone, plural, table};
@@ -12,14 +12,14 @@ use crate::text::short_path;
 /// The exit status when some paths were left as they are.
 pub const INCOMPLETE: u8 = 1;
 /// How many steps are listed after the event. A dry run lists all.
-pub const LISTED: usize = 20;
+const LISTED: usize = 20;
 
 /// Counts the changes that are not listed one by one.
 #[derive(Default)]
 pub struct Sums {
     pub git: u64,
     /// By the outermost ignored path.
-    pub ignored: BTreeMap<std::path::PathBuf, u64>,
+    pub ignored: BTreeMap<PathBuf, u64>,
 }
 
 impl Sums {
@@ -66,8 +66,15 @@ pub fn name(path: &Path, record: &Record) -> String {
     short_path(path, &record.repo, &record.home)
 }
 
-/// Lists up to `limit` steps on stdout, and sums up the rest.
-pub fn steps(plan: &Plan, limit: usize, record: &Record, places: &Places) -> io::Result<()> {
+/// Lists the steps on stdout, sums up those that are left out, and ends with `closing`.
+pub fn steps(
+    plan: &Plan,
+    dry_run: bool,
+    closing: &str,
+    record: &Record,
+    places: &Places,
+) -> io::Result<()> {
+    let limit = if dry_run { usize::MAX } else { LISTED };
     let mut ignored = Ignored::new(places, &plan.steps, |it| {
         it.wanted.as_ref().or(it.now.as_ref())
     });
@@ -101,6 +108,7 @@ pub fn steps(plan: &Plan, limit: usize, record: &Record, places: &Places) -> io:
     if let Some(text) = sums.text(record) {
         writeln!(out, "  {}{text}", if listed > 0 { "and " } else { "" })?;
     }
+    writeln!(out, "{closing}")?;
     out.flush()
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::progress::Meter;
 use super::{report, selection};
 use crate::changes::undo::{self, Marks, Undo};
-use crate::changes::{self, Clash, Failure, Places};
+use crate::changes::{self, Clash, Delta, Failure, Places, Plan};
 use crate::cli::output::plural;
 use crate::session::store::{Record, Selector};
 use crate::session::{control, storage};
@@ -72,64 +72,66 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     };
     let deltas = undo::deltas(&places, since.as_deref())?;
     let undo = undo::plan(deltas, &selection, args.force, &places);
+    // Here and below, a closed pipe must not turn an incomplete undo into a success.
+    let _ = warn(&undo, &record);
+
+    let (plan, id) = (&undo.plan, &record.id);
+    let count = |failed: usize| plural(plan.steps.len().saturating_sub(failed) as u64, "path");
     let mut failures = Vec::new();
-    let mut closing = format!("session {} has nothing to undo", record.id);
-    let count = |failed: usize| plural(undo.plan.steps.len().saturating_sub(failed) as u64, "path");
-    if undo.plan.steps.is_empty() {
+    let closing = if plan.steps.is_empty() {
         ensure!(
             !storage::holds_unapplied_stage(&record) || places.journal.exists(),
-            "session {} is staged and has changed nothing yet; `writeward discard` drops its stage",
-            record.id
+            "session {id} is staged and has changed nothing yet; `writeward discard` drops its stage"
         );
+        format!("session {id} has nothing to undo")
     } else if args.dry_run {
-        closing = format!("would restore {} of session {}", count(0), record.id);
+        format!("would restore {} of session {id}", count(0))
     } else {
         let marks = Marks::next(&places, !is_live && !args.redo)?;
-        if is_live && !record.staged {
-            // The supervisor must know of it, so that it saves afresh what the agent changes next.
-            control::checkpoint(&record, Some(&marks.before))?;
-        } else if !marks.resumed {
-            undo::mark(&places, &marks.before)?;
-        }
-        let mut meter = Meter::new("Restoring");
-        failures = undo::run(&undo.plan, &marks, &places, &mut |done, total| {
-            meter.show(done, total)
-        })?;
-        closing = format!(
+        failures = restore(plan, &marks, is_live, &record, &places)?;
+        format!(
             "restored {} of session {id}\nto take this back: writeward undo --session {id} --to {}",
             count(failures.len()),
             marks.before,
-            id = record.id,
-        );
-    }
-    let limit = if args.dry_run {
-        usize::MAX
-    } else {
-        report::LISTED
+        )
     };
-    let is_whole = undo.plan.left.is_empty() && failures.is_empty();
-    // A closed pipe must not turn an incomplete undo into a success.
-    let _ = tell(&undo, limit, &closing, &failures, &record, &places);
-    Ok(ExitCode::from(if is_whole {
-        0
-    } else {
-        report::INCOMPLETE
-    }))
+    if !plan.steps.is_empty() || plan.left.is_empty() {
+        let _ = report::steps(plan, args.dry_run, &closing, &record, &places);
+    }
+    if plan.left.is_empty() && failures.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_foreign = |delta: &Delta| delta.clash.as_ref().is_some_and(Clash::is_foreign);
+    let heading = match plan.left.iter().any(is_foreign) {
+        true => "these are left as they are (--force overwrites what others changed)",
+        false => "these are left as they are",
+    };
+    let _ = report::left(heading, plan, &failures, &record);
+    Ok(report::INCOMPLETE.into())
 }
 
-fn tell(
-    Undo { plan, partly }: &Undo,
-    limit: usize,
-    closing: &str,
-    failures: &[Failure],
+fn restore(
+    plan: &Plan,
+    marks: &Marks,
+    is_live: bool,
     record: &Record,
     places: &Places,
-) -> io::Result<()> {
-    if !plan.steps.is_empty() || plan.left.is_empty() {
-        report::steps(plan, limit, record, places)?;
-        writeln!(io::stdout(), "{closing}")?;
+) -> Result<Vec<Failure>> {
+    if is_live && !record.staged {
+        // The supervisor must know of it, so that it saves afresh what the agent changes next.
+        control::checkpoint(record, Some(&marks.before))?;
+    } else if !marks.resumed {
+        undo::mark(places, &marks.before)?;
     }
-    for path in partly {
+    let mut meter = Meter::new("Restoring");
+    undo::run(plan, marks, places, &mut |done, total| {
+        meter.show(done, total)
+    })
+}
+
+/// Says what the list of steps does not show.
+fn warn(undo: &Undo, record: &Record) -> io::Result<()> {
+    for path in &undo.partly {
         writeln!(
             io::stderr(),
             "writeward: {} goes back only to the version that someone else saved while the \
@@ -137,22 +139,12 @@ fn tell(
             report::name(path, record)
         )?;
     }
-    if !plan.left.is_empty() || !failures.is_empty() {
-        let can_force = plan
-            .left
-            .iter()
-            .filter_map(|it| it.clash.as_ref())
-            .any(Clash::is_foreign);
-        let hint = if can_force {
-            " (--force overwrites what others changed)"
-        } else {
-            ""
-        };
-        report::left(
-            &format!("these are left as they are{hint}"),
-            plan,
-            failures,
-            record,
+    for checkout in undo.removed_repos() {
+        writeln!(
+            io::stderr(),
+            "writeward: the git repository in {}/ goes, with its commits; --redo brings it back \
+             for as long as the session is kept",
+            report::name(checkout, record)
         )?;
     }
     Ok(())
