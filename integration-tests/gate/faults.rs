@@ -7,6 +7,8 @@ use nix::sys::signal::Signal;
 use super::python;
 use crate::fixture::{Session, World, eventually, is_root, quote};
 
+const REPO_GONE: &str = "~/repo was moved or deleted during the session";
+
 /// A session in namespaces of its own, which `set_up` may mount in or set limits on.
 /// Outside, [`outside`] then runs with the same mounts.
 fn session_after(world: &World, set_up: &str, options: &str) -> Session {
@@ -109,6 +111,44 @@ fn a_change_is_refused_when_the_journal_cannot_keep_the_old_content() {
 }
 
 #[test]
+fn a_stage_on_a_full_disk_is_enospc_and_keeps_what_it_had() {
+    let world = World::new();
+    let mut session = session_after(&world, &small_disk_at("~/.local/state"), "--stage");
+    let before = world.exact_snapshot("");
+    session.sh("echo kept > early").succeeds();
+    let overflow = session.sh("head -c 2M /dev/zero > big");
+    overflow.fails().stderr_has("No space left");
+    before.assert_same(&world.exact_snapshot(""));
+
+    let state = outside(&world, &session, "~/.local/state");
+    world
+        .sh(&format!("cp -a {state}/writeward ~/.local/state/"))
+        .succeeds();
+    session.finish().succeeds();
+    world.sh("writeward apply early").succeeds();
+    assert_eq!(world.read("early"), "kept\n");
+}
+
+#[test]
+fn a_log_with_a_torn_last_line_opens_and_can_be_added_to() {
+    let world = World::new();
+    let options = "--log ~/copy.jsonl --write whole --write next";
+    world.guarded(options, "mkdir whole unlisted").fails();
+    let tear = r#"printf '{"v":1,"ti' | tee -a ~/copy.jsonl ~/.local/state/*/sessions/*/log.jsonl"#;
+    world.sh(tear).succeeds();
+    world.log().allowed("mkdir", "whole");
+    world.sh("writeward log").succeeds().stdout_has("whole");
+    world
+        .sh("writeward suggest")
+        .succeeds()
+        .stdout_has("unlisted");
+
+    world.guarded(options, "mkdir next").succeeds();
+    let next = world.sh("tail -n 1 ~/copy.jsonl").stdout;
+    world.parse_log(&next).allowed("mkdir", "next");
+}
+
+#[test]
 fn an_unwritable_state_directory_stops_the_start() {
     let world = World::new();
     // Modes do not stop root; a file in the directory's place stops anyone.
@@ -142,9 +182,13 @@ fn a_repo_that_is_moved_away_stops_being_writable() {
     for change in ["echo x > late", "echo x >> a.rs", "echo x > ~/moved/late"] {
         session.sh(change).fails();
     }
-    session.finish().succeeds();
+    session.finish().succeeds().stderr_has(REPO_GONE);
     before.assert_same(&world.snapshot("~"));
     assert_eq!(world.read("~/moved/src/early"), "early\n");
+
+    fs::rename(world.path("~/moved"), &world.repo).unwrap();
+    world.sh("writeward undo").succeeds();
+    assert!(!world.exists("src/early"));
 }
 
 #[test]
@@ -167,8 +211,20 @@ fn a_session_outlives_the_deletion_of_its_repo() {
     fs::remove_dir_all(&world.repo).unwrap();
     session.sh("echo x > src/late").fails();
     session.sh("echo x >> ~/.bashrc").fails();
-    session.finish().succeeds();
+    session.finish().succeeds().stderr_has(REPO_GONE);
     assert!(!world.repo.exists());
+}
+
+#[test]
+fn a_new_directory_in_the_repos_place_does_not_pass_for_the_repo() {
+    let world = World::new();
+    world.guarded("", "touch new").stderr_lacks(REPO_GONE);
+    let session = world.session("");
+    fs::rename(&world.repo, world.path("~/moved")).unwrap();
+    // The kernel's clock for files runs up to a tick behind.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    fs::create_dir(&world.repo).unwrap();
+    session.finish().stderr_has(REPO_GONE);
 }
 
 fn assert_outside_edits_show(world: &World, mut session: Session) {
@@ -247,7 +303,7 @@ fn nothing_is_written_while_the_supervisor_is_stopped() {
     assert_eq!(world.read("late"), "x\n");
 }
 
-/// SIGABRT is how a panic in a handler ends: the binary is built with `panic = "abort"`.
+/// SIGABRT is how a panic in a handler ends; `cli::panic` tests that.
 #[test]
 fn what_was_acknowledged_survives_the_supervisors_death() {
     for signal in [Signal::SIGKILL, Signal::SIGABRT] {
@@ -267,6 +323,10 @@ fn what_was_acknowledged_survives_the_supervisors_death() {
                 log.allowed("create", path);
             }
         }
+        world
+            .sh("writeward undo && ls src")
+            .stdout_has("\na.rs\nb.rs\n")
+            .stdout_lacks("\nfile");
         world.guarded("", "touch next").succeeds();
     }
 }
