@@ -118,3 +118,14 @@ fn with_nothing_refused_it_is_a_policy_that_grants_nothing() {
         .guarded("--policy ~/suggested.toml", "touch new")
         .succeeds();
 }
+
+#[test]
+fn a_directory_that_a_policy_file_cannot_spell_is_not_suggested() {
+    let world = World::new();
+    world.sh(&format!("mkdir ~/{HOSTILE}")).succeeds();
+    world
+        .guarded("", &format!("touch ~/{HOSTILE}/.tmpAb12Cd"))
+        .fails();
+    let (text, grants) = suggestion(&world);
+    assert!(grants.is_empty() && text.contains("not UTF-8"), "{text}");
+}

@@ -85,3 +85,30 @@ fn without_a_terminal_it_points_to_the_log() {
         .exits(125)
         .stderr_has("log --follow");
 }
+
+#[test]
+fn the_row_for_a_temporary_name_shows_the_file_that_a_key_would_allow() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("touch ~/notes.tmp.1 ~/notes.tmp.2").fails();
+    let screen = Screen::open(&world);
+    screen.shows("2 refused");
+    screen.shows("Refused (1)");
+    screen.shows("│ ~/notes  ");
+    session.finish();
+}
+
+#[test]
+fn a_question_shows_a_hostile_program_and_path_as_text() {
+    let world = World::new();
+    world.sh(&format!("cp /bin/mkdir {HOSTILE}")).succeeds();
+    let mut session = world.session("--ask src");
+    let screen = Screen::open(&world);
+    session.begin(&format!("./{HOSTILE} src/{HOSTILE}"));
+    screen.shows(&format!("mkdir src/{HOSTILE_SHOWN}"));
+    screen.shows(&format!("by {HOSTILE_SHOWN} (pid "));
+    screen.press("y");
+    screen.shows(&format!("allowed once: src/{HOSTILE_SHOWN}"));
+    session.end().succeeds();
+    session.finish();
+}

@@ -81,19 +81,16 @@ impl<'a> Plan<'a> {
         if path.starts_with(&git_dir) {
             return Ok(git_dir);
         }
-        let target = saved_through(path).unwrap_or_else(|| path.to_owned());
+        let mut target = saved_through(path).unwrap_or_else(|| path.to_owned());
         if let Some(why) = self.caution.objection(&target) {
             return Err(why.to_owned());
         }
-        if let (Some(dir), Some(name)) = (target.parent(), target.file_name())
-            && is_temp_shaped(name)
-        {
-            return match self.caution.is_too_wide(dir) {
-                true => Err("a temporary name; grant the file that it was to replace".to_owned()),
-                false => Ok(dir.to_owned()),
-            };
-        }
-        if target.is_dir() && self.caution.is_too_wide(&target) {
+        if target.file_name().is_some_and(is_temp_shaped) {
+            target.pop();
+            if self.caution.is_too_wide(&target) {
+                return Err("a temporary name; grant the file that it was to replace".to_owned());
+            }
+        } else if target.is_dir() && self.caution.is_too_wide(&target) {
             return Err(
                 "a grant of this directory would cover far more than was asked for".to_owned(),
             );

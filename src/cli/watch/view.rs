@@ -164,8 +164,9 @@ fn draw_refusals(frame: &mut Frame, area: Rect, state: &State) {
         .map(|(index, refusal)| {
             let record = &refusal.record;
             let places = state.session.places();
-            let target = record
-                .refused_path()
+            let target = refusal
+                .path
+                .as_deref()
                 .map_or_else(|| places.target(record), |path| places.short(path));
             let (tone, note) = match refusal.granted {
                 true => (Tone::Good, "allowed".to_owned()),
