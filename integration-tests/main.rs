@@ -1,11 +1,15 @@
-//! The real binary on real mounts. Each area is a directory with a `mod.rs` of its own.
+//! The real binary on real mounts.
 
 mod changes;
 mod fixture;
 mod gate;
+mod layers;
+mod limits;
 mod live;
 mod mirror;
+mod names;
 mod platform;
 mod policy;
+mod released;
 mod review;
 mod session;

@@ -98,10 +98,11 @@ class Home:
     def add_project(self, directory: Path) -> None:
         """Copies this project's sources to `directory`, and lets cargo build them offline."""
         directory.mkdir(parents=True, exist_ok=True)
-        for name in ("src", "policies", "packaging", "integration-tests"):
+        for name in ("src", "policies", "packaging", "integration-tests", "docs"):
             shutil.copytree(CHECKOUT / name, directory / name)
-        for name in ("Cargo.toml", "Cargo.lock"):
-            shutil.copy(CHECKOUT / name, directory)
+        for pattern in ("Cargo.*", "*.md", "LICENSE-*"):
+            for path in CHECKOUT.glob(pattern):
+                shutil.copy(path, directory)
         (self.path / ".cargo").mkdir()
         (self.path / ".cargo/config.toml").write_text(
             'net.offline = true\nsource.crates-io.replace-with = "vendor"\n'

@@ -1,13 +1,11 @@
-//! `writeward brief`, and the choice of policy that it shares with `why`.
+//! `writeward brief`.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::policy::{self, Flags, Launch, Policy};
-use crate::session::control::{self, Channel};
-use crate::session::store::Store;
+use super::policy_choice::PolicyChoice;
 
 /// Print the policy in words, for an agent's prompt
 ///
@@ -29,35 +27,4 @@ pub fn brief(args: BriefArgs) -> Result<ExitCode> {
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
-}
-
-#[derive(clap::Args)]
-pub struct PolicyChoice {
-    /// Answer for `writeward review` instead of `writeward run`
-    #[arg(long)]
-    review: bool,
-
-    #[command(flatten)]
-    flags: Flags,
-}
-
-impl PolicyChoice {
-    /// The session that this process runs in, unless options ask about another policy.
-    pub fn enclosing_session(&self) -> Option<Channel> {
-        control::inside().filter(|_| !self.review && self.flags == Flags::default())
-    }
-
-    /// The policy that a session would get with these options.
-    pub fn load(self) -> Result<Policy> {
-        let policy = policy::load(&Launch {
-            flags: self.flags,
-            review: self.review,
-            command: Vec::new(),
-            own_paths: vec![Store::location()?],
-        })?;
-        for warning in policy.warnings() {
-            writeln!(io::stderr(), "writeward: warning: {warning}")?;
-        }
-        Ok(policy)
-    }
 }

@@ -7,8 +7,12 @@ mod completions;
 mod doctor;
 mod init;
 mod log;
+#[cfg(test)]
+mod manual;
 mod mount;
 mod output;
+mod panic;
+mod policy_choice;
 mod run;
 mod status;
 mod suggest;
@@ -72,6 +76,7 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    panic::end_the_process();
     let cli = Cli::parse();
     start_tracing();
     match dispatch(cli.command) {

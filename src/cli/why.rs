@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::brief::PolicyChoice;
+use super::policy_choice::PolicyChoice;
 use crate::policy::{self, Policy};
 
 /// Explain the verdict on a path: the rule, its source, and how to change it

@@ -1,0 +1,40 @@
+//! Which policy `why` and `brief` answer for.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use crate::policy::{self, Flags, Launch, Policy};
+use crate::session::control::{self, Channel};
+use crate::session::store::Store;
+
+#[derive(clap::Args)]
+pub struct PolicyChoice {
+    /// Answer for `writeward review` instead of `writeward run`
+    #[arg(long)]
+    review: bool,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl PolicyChoice {
+    /// The session that this process runs in, unless options ask about another policy.
+    pub fn enclosing_session(&self) -> Option<Channel> {
+        control::inside().filter(|_| !self.review && self.flags == Flags::default())
+    }
+
+    /// The policy that a session would get with these options.
+    pub fn load(self) -> Result<Policy> {
+        let policy = policy::load(&Launch {
+            flags: self.flags,
+            review: self.review,
+            command: Vec::new(),
+            own_paths: vec![Store::location()?],
+        })?;
+        for warning in policy.warnings() {
+            writeln!(io::stderr(), "writeward: warning: {warning}")?;
+        }
+        Ok(policy)
+    }
+}
