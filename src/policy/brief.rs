@@ -3,7 +3,6 @@
 use super::Policy;
 use super::clause::{Clause, Effect};
 use super::hosts::Net;
-use super::pattern::Pattern;
 use super::verdict::Act;
 use crate::text::printable;
 
@@ -108,15 +107,11 @@ impl Policy {
     }
 
     fn listed(&self, wanted: impl Fn(&Clause) -> bool) -> Option<String> {
-        let absolute = |pattern: &Pattern| match pattern.is_literal() {
-            true => printable(&pattern.root),
-            false => printable(pattern.root.join(pattern.rest_text())),
-        };
         join(
             self.clauses()
                 .iter()
                 .filter(|clause| wanted(clause))
-                .map(|clause| absolute(&clause.pattern)),
+                .map(|clause| printable(clause.pattern.to_path())),
         )
     }
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::Policy;
 use super::clause::Effect;
 use super::index::{Hits, Subject};
-use super::pattern::{Pattern, Written};
+use super::pattern::{Pattern, Segment, Written};
 use super::trie::{Relation, Trie};
 use super::verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
 
@@ -72,10 +72,7 @@ static NAMES: LazyLock<Names> = LazyLock::new(|| {
         trie: Trie::new(),
         rules: Vec::new(),
     };
-    for name in PROTECTED_NAMES {
-        let segments = Written::parse(OsStr::new(name))
-            .map(|written| written.segments)
-            .unwrap_or_default();
+    for (name, segments) in protected_names() {
         let mark = (0, names.rules.len() as u32);
         names.trie.insert(
             &Pattern::floating(Path::new("/"), &segments),
@@ -86,6 +83,14 @@ static NAMES: LazyLock<Names> = LazyLock::new(|| {
     }
     names
 });
+
+/// Each of `PROTECTED_NAMES`, with its segments.
+pub fn protected_names() -> impl Iterator<Item = (&'static str, Vec<Segment>)> {
+    PROTECTED_NAMES.iter().map(|name| {
+        let written = Written::parse(OsStr::new(name)).expect("a built-in pattern is valid");
+        (*name, written.segments)
+    })
+}
 
 pub fn protection_rule(what: &str) -> Rule {
     Rule {

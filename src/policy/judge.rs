@@ -99,6 +99,13 @@ impl Policy {
         })
     }
 
+    /// Whether `path` is in the write set or on the way to it, whatever may outrank that.
+    pub(super) fn is_granted(&self, path: &Path) -> bool {
+        self.index.with(path, |subject, hits| {
+            self.grant(subject, hits, Act::PlaceDirectory).is_ok()
+        })
+    }
+
     pub(super) fn in_working_dir(&self, subject: &Subject) -> bool {
         self.working_dirs()
             .iter()
@@ -165,7 +172,7 @@ impl Policy {
     }
 
     /// The rule that puts the path in the write set, or the one that leaves it out.
-    pub(super) fn grant<'a>(
+    fn grant<'a>(
         &'a self,
         subject: &Subject,
         hits: &Hits<'a>,
@@ -235,7 +242,7 @@ impl Policy {
 }
 
 /// The highest of the rules that outrank built-in protection.
-pub(super) fn restriction<'a>(hits: &Hits<'a>) -> Option<&'a Rule> {
+fn restriction<'a>(hits: &Hits<'a>) -> Option<&'a Rule> {
     (hits.covering(Effect::Private))
         .or_else(|| hits.covering(Effect::Own))
         .or_else(|| hidden(hits))

@@ -1,17 +1,15 @@
 //! Extends restrictions to the targets of symlinks that lie too deep to be found at start.
 
-use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::Policy;
-use super::checkout::{PROTECTED_NAMES, protection_rule};
+use super::checkout::{protected_names, protection_rule};
 use super::clause::{Clause, Effect};
 use super::fold::fold;
 use super::glob;
-use super::index::{Index, Subject};
+use super::index::Subject;
 use super::load::Compiler;
-use super::pattern::{Pattern, Segment, Written};
+use super::pattern::{Pattern, Segment};
 use super::verdict::{Act, Outcome, RuleKind};
 
 const RESTRICTIONS: [Effect; 5] = [
@@ -69,14 +67,7 @@ impl Policy {
         if compiler.clauses.is_empty() {
             return None;
         }
-        let index = Index::new(
-            [self.clauses(), &compiler.clauses].concat(),
-            self.index.folding.clone(),
-        );
-        Some(Policy {
-            index: Arc::new(index),
-            ..self.clone()
-        })
+        Some(self.with_clauses([self.clauses(), &compiler.clauses].concat()))
     }
 
     /// What built-in protection of names and git directories says of the path and beneath it.
@@ -95,10 +86,7 @@ impl Policy {
                 protection_rule("hooks").text,
             ));
         }
-        for name in PROTECTED_NAMES {
-            let segments = Written::parse(OsStr::new(name))
-                .map(|written| written.segments)
-                .unwrap_or_default();
+        for (name, segments) in protected_names() {
             found.extend(from_here(
                 &clause(
                     Pattern::floating(Path::new("/"), &segments),

@@ -5,11 +5,11 @@
 
 #![forbid(unsafe_code)]
 
-mod advice;
 mod brief;
 mod checkout;
 mod clause;
 mod environment;
+mod explain;
 mod flags;
 mod fold;
 mod git;
@@ -22,6 +22,8 @@ mod links;
 mod live;
 mod load;
 mod pattern;
+mod remedy;
+mod save;
 mod scratch;
 mod sightings;
 #[cfg(test)]
@@ -122,5 +124,12 @@ impl Policy {
         self.clauses()
             .iter()
             .filter(|clause| clause.effect.grants())
+    }
+
+    fn with_clauses(&self, clauses: Vec<Clause>) -> Policy {
+        Policy {
+            index: Arc::new(index::Index::new(clauses, self.index.folding.clone())),
+            ..self.clone()
+        }
     }
 }

@@ -146,6 +146,14 @@ impl Pattern {
         OsString::from_vec(names.join(&b'/'))
     }
 
+    /// The pattern as an absolute path, with its wildcards left in.
+    pub fn to_path(&self) -> PathBuf {
+        match self.is_literal() {
+            true => self.root.clone(),
+            false => self.root.join(self.rest_text()),
+        }
+    }
+
     /// A spelling that means this pattern in any rule, from any working directory.
     /// A single name in the repo is the exception: in a restriction it holds at any depth.
     pub fn spelled(&self, repo: &Path, home: &Path) -> OsString {
@@ -165,6 +173,12 @@ impl Pattern {
         text.extend(self.rest_text().as_bytes());
         OsString::from_vec(text)
     }
+}
+
+/// `path` in the home if it starts with `~`, and otherwise from `base`.
+pub fn expand(path: &Path, base: &Path, home: &Path) -> PathBuf {
+    path.strip_prefix("~")
+        .map_or_else(|_| base.join(path), |below| home.join(below))
 }
 
 /// The names between the slashes of `path`.

@@ -52,6 +52,12 @@ impl Policy {
     }
 }
 
+pub fn added_lines<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let lines = |text: &'a [u8]| text.split(|&byte| byte == b'\n');
+    let known: rustc_hash::FxHashSet<&[u8]> = lines(old).collect();
+    lines(new).filter(move |line| !known.contains(line))
+}
+
 fn vet_claude_state(old: Option<&[u8]>, new: &[u8]) -> Result<(), String> {
     let new: Value =
         serde_json::from_slice(new).map_err(|error| format!("it is not valid JSON: {error}"))?;

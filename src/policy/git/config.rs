@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::load::read_small;
+use crate::policy::pattern::expand;
 
 /// As deep as git itself follows includes.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -56,11 +57,7 @@ pub fn configured_paths(
     while let Some((file, depth)) = unread.pop() {
         for setting in read(&file) {
             let value = Path::new(OsStr::from_bytes(&setting.value));
-            let from = |base: &Path| {
-                value
-                    .strip_prefix("~")
-                    .map_or_else(|_| base.join(value), |rest| home.join(rest))
-            };
+            let from = |base| expand(value, base, home);
             match setting.key.as_str() {
                 _ if setting.value.is_empty() => {}
                 "core.hookspath" => found.push(("core.hooksPath", from(worktree))),

@@ -4,7 +4,9 @@ mod bare;
 mod config;
 mod discover;
 mod layout;
+mod pointer;
 mod protect;
+mod rebase;
 mod vet;
 
 pub use bare::Claims;

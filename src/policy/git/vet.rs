@@ -1,18 +1,19 @@
-//! Vets what git writes to the files that could make it run code.
+//! Vets a new git configuration: which settings cannot make git run code.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::config::{self, Setting};
-use super::discover::pointer_target;
-use super::layout::{Entry, Owner, is, locate};
+use super::layout::is;
+use super::pointer::join_plainly;
 use crate::policy::Policy;
 use crate::policy::clause::Effect;
 use crate::policy::glob;
-use crate::policy::pattern::components;
+use crate::policy::pattern::expand;
 use crate::policy::verdict::Act;
+use crate::policy::vet::added_lines;
 use crate::text::printable;
 
 /// Keys whose value is never a command, a file of commands or a place to write.
@@ -72,13 +73,10 @@ impl Policy {
         let new = config::parse(new).ok_or("it is not a valid git config")?;
         let old = config::parse(old).ok_or("the config that it replaces is not valid")?;
         let git_dir = path.parent().unwrap_or(path);
-        let weighty = |settings: &'_ [Setting]| -> Vec<usize> {
-            (0..settings.len())
-                .filter(|&at| !self.is_harmless(&settings[at], git_dir))
-                .collect()
-        };
-        let before: Vec<&Setting> = weighty(&old).into_iter().map(|at| &old[at]).collect();
-        let after: Vec<&Setting> = weighty(&new).into_iter().map(|at| &new[at]).collect();
+        let [before, after] = [old, new].map(|mut settings| {
+            settings.retain(|setting| !self.is_harmless(setting, git_dir));
+            settings
+        });
         if before == after {
             return Ok(());
         }
@@ -150,9 +148,7 @@ impl Policy {
         } else {
             git_dir
         };
-        let remote = local
-            .strip_prefix("~")
-            .map_or_else(|_| checkout.join(local), |rest| self.home().join(rest));
+        let remote = expand(local, checkout, self.home());
         let remote = fs::canonicalize(&remote).unwrap_or(remote);
         // In a working directory, no directory becomes a git directory without vetting.
         self.index
@@ -161,81 +157,6 @@ impl Policy {
                 .iter()
                 .any(|hook| self.refuses(&remote.join(hook), Act::Modify))
     }
-
-    /// Accepts a `.git` or `commondir` file that leads to a git directory under these same rules.
-    pub(in crate::policy) fn vet_git_pointer(&self, path: &Path, new: &[u8]) -> Result<(), String> {
-        let dir = path.parent().unwrap_or(path);
-        let accepted = if path
-            .file_name()
-            .is_some_and(|name| is(name.as_bytes(), "commondir"))
-        {
-            pointer_target(new, b"") == Some(Path::new("../.."))
-        } else {
-            // An empty one stops git's search; uv puts one in its cache for that.
-            let target =
-                pointer_target(new, b"gitdir: ").and_then(|target| join_plainly(dir, target));
-            new.is_empty() || target.is_some_and(|target| self.is_inner_git_dir(&target, dir))
-        };
-        accepted.then_some(()).ok_or_else(|| {
-            "it does not point at a worktree or submodule of an enclosing repo".into()
-        })
-    }
-
-    /// Whether `target` is a worktree's or submodule's place in the git directory of a working
-    /// directory or of an ancestor of `checkout`. No symlink can be put on the way to either.
-    fn is_inner_git_dir(&self, target: &Path, checkout: &Path) -> bool {
-        let enclosing = checkout.ancestors().skip(1).map(|dir| dir.join(".git"));
-        let outermost = (self.layout.git_dirs.iter().cloned().chain(enclosing))
-            .filter(|git_dir| target.starts_with(git_dir))
-            .min_by_key(|git_dir| git_dir.as_os_str().len());
-        outermost.is_some_and(|git_dir| {
-            let below = &target.as_os_str().as_bytes()[git_dir.as_os_str().len()..];
-            let place = locate(
-                &components(below)
-                    .chain([&b"config"[..]])
-                    .collect::<Vec<_>>(),
-            );
-            place.entry == Entry::Config
-                && place.owner != Owner::Repo
-                && self.refuses(&target.join("config"), Act::Modify)
-        })
-    }
-
-    /// Accepts the record of a rebase or cherry-pick unless it gains a command, which would run
-    /// outside the guard when someone continues there.
-    pub(in crate::policy) fn vet_rebase_todo(
-        &self,
-        path: &Path,
-        old: Option<&[u8]>,
-        new: &[u8],
-    ) -> Result<(), String> {
-        let is_list = path
-            .file_name()
-            .is_some_and(|name| is(name.as_bytes(), "git-rebase-todo"));
-        let runs = |line: &[u8]| match is_list {
-            true => matches!(
-                line.trim_ascii_start()
-                    .split(u8::is_ascii_whitespace)
-                    .next(),
-                Some(b"exec" | b"x")
-            ),
-            // Git runs `git-merge-STRATEGY`, and takes a name with a slash for a path.
-            false => line.contains(&b'/'),
-        };
-        match added_lines(old.unwrap_or_default(), new).any(runs) {
-            true => Err(
-                "it names a command, which would run outside the guard if git continued there"
-                    .into(),
-            ),
-            false => Ok(()),
-        }
-    }
-}
-
-fn added_lines<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-    let lines = |text: &'a [u8]| text.split(|&byte| byte == b'\n');
-    let known: rustc_hash::FxHashSet<&[u8]> = lines(old).collect();
-    lines(new).filter(move |line| !known.contains(line))
 }
 
 /// Whether parsers could disagree on where the settings of `line` end. Git never writes such a line.
@@ -266,23 +187,4 @@ fn is_submodule_checkout(git_dir: &Path, worktree: &Path, working_dirs: &[PathBu
             fs::canonicalize(&target).map_or(true, |real| real == target)
                 && working_dirs.iter().any(|dir| inside(&target, dir))
         })
-}
-
-/// `dir` joined with `path`, unless a `..` follows a name, which a symlink would give another meaning.
-fn join_plainly(dir: &Path, path: &Path) -> Option<PathBuf> {
-    let mut joined = dir.to_owned();
-    let mut descended = false;
-    for component in path.components() {
-        match component {
-            Component::ParentDir if descended => return None,
-            Component::ParentDir => drop(joined.pop()),
-            Component::CurDir => {}
-            _ => {
-                joined.push(component);
-                descended = true;
-            }
-        }
-    }
-    let is_plain = !path.as_os_str().as_bytes().iter().any(u8::is_ascii_control);
-    is_plain.then_some(joined)
 }

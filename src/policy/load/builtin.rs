@@ -9,10 +9,10 @@ use super::Surroundings;
 use super::compile::Compiler;
 use super::layer::{Item, Key, Source};
 use super::profile::Profile;
-use crate::policy::checkout::{PROTECTED_NAMES, protection_rule};
+use crate::policy::checkout::{protected_names, protection_rule};
 use crate::policy::clause::{Clause, Effect};
 use crate::policy::git;
-use crate::policy::pattern::{Pattern, Written};
+use crate::policy::pattern::Pattern;
 
 impl Compiler<'_> {
     pub fn own_file(&mut self, effect: Effect, path: &Path) {
@@ -30,14 +30,11 @@ impl Compiler<'_> {
     }
 
     /// Protects the top of each working directory, where symlinks can be followed now, and git's files.
-    pub fn protect_working_dirs(&mut self) -> Result<()> {
+    pub fn protect_working_dirs(&mut self) {
         let places = self.places;
         for (dir, git_dirs) in places.working_dirs.iter().zip(&places.git_dirs) {
-            for name in PROTECTED_NAMES {
-                self.protect(
-                    Pattern::beneath(dir, &Written::parse(OsStr::new(name))?.segments),
-                    name,
-                );
+            for (name, segments) in protected_names() {
+                self.protect(Pattern::beneath(dir, &segments), name);
             }
             let found = git_dirs
                 .iter()
@@ -78,7 +75,6 @@ impl Compiler<'_> {
                 false,
             ));
         }
-        Ok(())
     }
 
     /// The rules for git directories cover the links themselves.

@@ -122,7 +122,7 @@ impl<'a> Loader<'a> {
         if let Ok(binary) = env::current_exe() {
             compiler.protect(Pattern::literal(binary), "writeward's own binary");
         }
-        compiler.protect_working_dirs()?;
+        compiler.protect_working_dirs();
         for profile in self.profiles {
             compiler.guard_for(
                 profile,

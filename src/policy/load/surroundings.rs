@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::policy::pattern::expand;
 use crate::text::{printable, shell_word};
 
 pub struct Surroundings {
@@ -57,10 +58,7 @@ impl Surroundings {
 
     /// `written` with a leading `~` expanded, and starting from `base` if it is relative.
     pub fn path(&self, written: &OsStr, base: &Path) -> PathBuf {
-        let written = Path::new(written);
-        let path = written
-            .strip_prefix("~")
-            .map_or_else(|_| base.join(written), |below| self.home.join(below));
+        let path = expand(Path::new(written), base, &self.home);
         path.components().collect()
     }
 

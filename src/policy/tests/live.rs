@@ -99,3 +99,14 @@ fn a_saved_grant_keeps_comments_and_holds_for_this_repo_only() {
     site.around.cwd = site.path("~/other");
     site.load("").refuses("~/out/y");
 }
+
+#[test]
+fn revoking_a_grant_spares_one_that_was_spelled_alike_elsewhere() {
+    let site = Site::new();
+    let mut loaded = site.load("--write src");
+    for cwd in ["a", "b"] {
+        loaded.policy = loaded.policy.with_grant(".", &site.path(cwd)).unwrap();
+    }
+    loaded.revoke("a").unwrap().refuses("a/x").allows("b/x");
+    assert_eq!(loaded.rule("b/x"), "allow b (writeward allow)");
+}

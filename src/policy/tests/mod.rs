@@ -79,7 +79,7 @@ impl Site {
         fs::write(self.path(name), contents).unwrap();
     }
 
-    fn link(&self, name: &str, target: &str) {
+    pub fn link(&self, name: &str, target: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         symlink(self.path(target), self.path(name)).unwrap();
     }

@@ -1,0 +1,110 @@
+//! What a person can do about a refusal.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::clause::Effect;
+use super::load::REPO_POLICY;
+use super::pattern::Pattern;
+use super::scratch::saved_through;
+use super::verdict::{Rule, RuleKind};
+use super::{OUTSIDE_WRITE_SET, Policy};
+use crate::text::shell_word;
+
+impl Policy {
+    /// The pattern that names `path` alone in a grant.
+    pub fn pattern_for(&self, path: &Path) -> OsString {
+        Pattern::literal(path).spelled(self.repo(), self.home())
+    }
+
+    /// What would lift `rule`, which refused something at `path`.
+    pub fn remedy(&self, path: &Path, rule: &Rule) -> String {
+        let pattern = shell_word(self.pattern_for(path));
+        let is_granted = self.is_granted(path);
+        let also_write = if is_granted {
+            String::new()
+        } else {
+            format!(" {}", self.granting_flags(path))
+        };
+        match rule.kind {
+            RuleKind::OwnFiles => "no session can change that".into(),
+            RuleKind::Hide if rule.text.starts_with("built-in") => {
+                format!("to uncover: --unprotect {pattern}")
+            }
+            RuleKind::Hide | RuleKind::ReadOnly | RuleKind::Deny => {
+                "to allow: remove that rule".into()
+            }
+            RuleKind::Protection
+                if is_granted
+                    && self
+                        .index
+                        .with(path, |_, hits| hits.exact(Effect::VetClaudeState)) =>
+            {
+                "make that change outside the guard".into()
+            }
+            RuleKind::Protection if self.is_git_config(path) => {
+                format!("to allow: {}", self.granting_flags(path))
+            }
+            RuleKind::Protection => {
+                format!("could run outside the guard; to allow: --unprotect {pattern}{also_write}")
+            }
+            RuleKind::OutsideWriteSet if rule.text.contains(REPO_POLICY) => {
+                format!("to allow: add it to write in {REPO_POLICY}")
+            }
+            RuleKind::OutsideWriteSet if rule.text != OUTSIDE_WRITE_SET => {
+                format!("to allow: writeward allow {pattern}")
+            }
+            RuleKind::OutsideWriteSet => format!("to allow: {}", self.granting_flags(path)),
+            RuleKind::WriteSet => "to answer: writeward watch".into(),
+        }
+    }
+
+    /// The flags that put `path` in the write set, together with what its writer will need next.
+    fn granting_flags(&self, path: &Path) -> String {
+        let path = &saved_through(path).unwrap_or_else(|| path.to_owned());
+        let unlocked = if path
+            .extension()
+            .is_some_and(|extension| extension == "lock")
+        {
+            &path.with_extension("")
+        } else {
+            path
+        };
+        if self.is_git_config(unlocked) {
+            return format!(
+                "--write {0} --ask {0}",
+                shell_word(self.pattern_for(unlocked))
+            );
+        }
+        // gpg's first step is a lock file with a random name, and its next the hidden keys.
+        let gnupg = self.home().join(".gnupg");
+        if path.parent() == Some(&gnupg) {
+            let [dir, keys] = [gnupg.clone(), gnupg.join("private-keys-v1.d")]
+                .map(|path| shell_word(self.pattern_for(&path)));
+            return format!("--write {dir} --unprotect {keys}");
+        }
+        let places = &self.layout.places;
+        let git_dir = self
+            .layout
+            .git_dirs
+            .iter()
+            .filter(|dir| path.starts_with(dir))
+            .min();
+        let grant = match git_dir {
+            Some(dir) if places.shared_git_dir(self.repo()) == Some(dir) => {
+                &self.repo().join(".git")
+            }
+            Some(dir) => dir,
+            None => path,
+        };
+        format!("--write {}", shell_word(self.pattern_for(grant)))
+    }
+
+    fn is_git_config(&self, path: &Path) -> bool {
+        self.layout
+            .places
+            .git_configs
+            .iter()
+            .any(|config| config == path)
+    }
+}
