@@ -10,6 +10,8 @@ mod owner;
 mod permit;
 mod privilege;
 mod request;
+#[cfg(test)]
+mod tests;
 mod tickets;
 
 use std::collections::HashSet;

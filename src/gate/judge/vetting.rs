@@ -25,17 +25,18 @@ impl<'p> Judge<'p, '_> {
     ) -> Result<'p, Vec<u8>> {
         let refuse = |why: &str| Halt::from(Denial::by_rule(path, rule).adding(why));
         let read = |mut file: &File| {
-            if fs::fstat(file)?.kind != Kind::File {
+            let found = fs::fstat(file)?;
+            if found.kind != Kind::File {
                 return Err(refuse("it is not a regular file"));
+            }
+            if found.size > VETTED_BYTES {
+                return Err(refuse("it is too large to vet"));
             }
             let mut bytes = Vec::new();
             file.rewind()
-                .and_then(|()| file.take(VETTED_BYTES + 1).read_to_end(&mut bytes))
+                .and_then(|()| file.take(found.size).read_to_end(&mut bytes))
                 .map_err(fs::errno)?;
-            match bytes.len() as u64 {
-                ..=VETTED_BYTES => Ok(bytes),
-                _ => Err(refuse("it is too large to vet")),
-            }
+            Ok(bytes)
         };
         let old = match self.survey.real_contents(path) {
             Err(Errno::ENOENT | Errno::ENOTDIR) => None,
