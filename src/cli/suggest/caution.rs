@@ -1,5 +1,6 @@
 //! Paths that `suggest` will not propose, though the policy would let a person grant them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::policy::PROTECTED_NAMES;
@@ -105,22 +106,22 @@ const SHARED: &[&str] = &[
 pub struct Caution {
     home: PathBuf,
     working_dirs: Vec<PathBuf>,
-    sensitive: Vec<(PathBuf, &'static str)>,
+    sensitive: BTreeMap<PathBuf, &'static str>,
 }
 
 impl Caution {
     pub fn new(session: &Record) -> Self {
-        let mut sensitive = Vec::new();
+        let mut sensitive = BTreeMap::new();
         for (why, names) in SENSITIVE {
             for path in names.iter().map(|name| session.home.join(name)) {
                 // The log has the targets of symlinks, and dotfiles are often links into a checkout.
                 sensitive.extend(path.canonicalize().ok().map(|target| (target, *why)));
-                sensitive.push((path, *why));
+                sensitive.insert(path, *why);
             }
         }
         // A project may well live under /usr or /etc.
         sensitive
-            .retain(|(path, _)| !session.home.starts_with(path) && !session.repo.starts_with(path));
+            .retain(|path, _| !session.home.starts_with(path) && !session.repo.starts_with(path));
         Self {
             home: session.home.clone(),
             working_dirs: session.working_dirs.clone(),
@@ -133,13 +134,12 @@ impl Caution {
         if self.home.starts_with(path) {
             return Some("this would grant the whole home");
         }
-        for (sensitive, why) in &self.sensitive {
-            if path.starts_with(sensitive) {
-                return Some(why);
-            }
-            if sensitive.starts_with(path) {
-                return Some("this would also grant files that run outside the guard");
-            }
+        if let Some(why) = path.ancestors().find_map(|above| self.sensitive.get(above)) {
+            return Some(why);
+        }
+        let next = self.sensitive.range(path.to_owned()..).next();
+        if next.is_some_and(|(sensitive, _)| sensitive.starts_with(path)) {
+            return Some("this would also grant files that run outside the guard");
         }
         self.is_unprotected_checkout_file(path)
             .then_some("a checkout's git state or tool settings; --add-dir grants a checkout with its protections")

@@ -114,11 +114,9 @@ impl<'a> Plan<'a> {
                 .or_default()
                 .merge(need);
         }
-        for (_, covered) in self
-            .grants
-            .extract_if(path.clone().., |grant, _| grant.starts_with(&path))
-        {
-            need.merge(covered);
+        let covered: Vec<PathBuf> = self.grants_beneath(&path).cloned().collect();
+        for grant in covered {
+            need.merge(self.grants.remove(&grant).unwrap_or_default());
         }
         if self.grants.len() >= MAX_GRANTS {
             self.unlisted = self.unlisted.saturating_add(need.count);
@@ -127,13 +125,17 @@ impl<'a> Plan<'a> {
         let dir = path.parent().unwrap_or(&path).to_owned();
         self.grants.insert(path, need);
         let siblings = self
-            .grants
-            .keys()
+            .grants_beneath(&dir)
             .filter(|grant| grant.parent() == Some(&dir))
             .count();
         if siblings == SIBLINGS_FOR_A_DIRECTORY && !self.caution.is_too_wide(&dir) {
             self.grant(dir, Need::default());
         }
+    }
+
+    fn grants_beneath(&self, dir: &Path) -> impl Iterator<Item = &PathBuf> {
+        let from_here = self.grants.range(dir.to_owned()..).map(|(grant, _)| grant);
+        from_here.take_while(move |grant| grant.starts_with(dir))
     }
 
     fn withhold(&mut self, subject: String, why: String, record: &Record) {
