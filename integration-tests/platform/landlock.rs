@@ -87,7 +87,6 @@ fn a_rule_that_cannot_be_enforced_stops_the_start() {
         "--write '~'",
         "--hide '~/**/*.pem'",
         "--fast src",
-        "--net example.test",
     ] {
         run(&world, options, "echo started")
             .exits(125)
@@ -183,4 +182,17 @@ fn nothing_outlives_the_command_or_a_killed_supervisor() {
     eventually("the session's end", || world.processes().is_empty());
     assert!(world.mounts().is_empty() && !world.exists(temp));
     process.wait().dies_of(Signal::SIGKILL);
+}
+
+#[test]
+fn codex_can_keep_its_state_in_a_fresh_home_also_under_review() {
+    let script = "echo id >~/.codex/installation_id && touch $CODEX_SQLITE_HOME/state.sqlite";
+    for command in ["run", "review"] {
+        let world = World::new();
+        let options = format!("{command} --confine landlock --profile codex");
+        world
+            .sh(&format!("writeward {options} -- sh -c {}", quote(script)))
+            .succeeds();
+        assert!(!world.exists("~/.codex/auth.json"));
+    }
 }

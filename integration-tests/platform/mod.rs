@@ -1,5 +1,7 @@
 //! Landlock mode, `doctor`, and what packages ship.
 
+#[cfg(target_os = "linux")]
+mod broker;
 mod doctor;
 mod help;
 #[cfg(target_os = "linux")]

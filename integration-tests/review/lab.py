@@ -79,6 +79,8 @@ class Web(BaseHTTPRequestHandler):
         body = self.read_body().decode().strip()
         note(f"{self.describe()} {body}".strip())
         self.send_response(200)
+        if self.path == "/long-head":
+            self.send_header("Padding", "x" * 65536)
         if self.path == "/gibibyte":
             self.send_header("Content-Length", str(1024 * MIB))
             self.end_headers()

@@ -2,7 +2,7 @@
 
 mod brief;
 mod hiding;
-mod lab;
+pub mod lab;
 mod network;
 mod read_only;
 mod sockets;

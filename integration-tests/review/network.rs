@@ -252,11 +252,12 @@ fn chunked_uploads_and_interim_responses_pass() {
 #[test]
 fn a_listed_host_that_does_not_answer_is_not_a_refusal() {
     let lab = Lab::new();
-    let script = "curl -s a.test:81 unknown.test";
+    let script = "curl -s a.test:81 unknown.test a.test/long-head";
     lab.guarded("--net '*.test' --fail-on-deny", script)
         .succeeds()
         .stdout_has("cannot reach a.test:81: Connection refused")
-        .stdout_has("cannot reach unknown.test:80");
+        .stdout_has("cannot reach unknown.test:80")
+        .stdout_has("the server gave no HTTP answer");
 }
 
 #[test]

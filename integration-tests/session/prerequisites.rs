@@ -82,7 +82,7 @@ fn auto_falls_back_to_landlock_and_says_so_even_when_quiet() {
 fn auto_does_not_fall_back_past_a_rule_that_the_user_set() {
     stops_the_start(
         NO_USER_NAMESPACES,
-        "--net example.test",
+        "--hide '~/**/*.pem'",
         "Landlock cannot stand in",
     );
 }

@@ -10,6 +10,15 @@ pub mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 
+/// The host's devices that every session has. They do nothing but yield or swallow bytes.
+pub const PLAIN_DEVICES: [&str; 5] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+];
+
 /// What keeps the command from going round the mirror.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {

@@ -42,6 +42,8 @@ pub enum Need {
     FreshProc,
     MountHelper,
     Landlock,
+    /// The right to trace one's own children, which the broker of connections needs.
+    Tracing,
     Seatbelt,
 }
 
@@ -99,6 +101,12 @@ impl Need {
             }
             (Landlock, ..) => {
                 "use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` boot parameter"
+            }
+            (Tracing, _, Container) => {
+                "start the container with `--cap-add SYS_PTRACE`, or use `--net off` or `--net open`"
+            }
+            (Tracing, ..) => {
+                "`sudo sysctl kernel.yama.ptrace_scope=1`, or use `--net off` or `--net open`"
             }
             (Seatbelt, ..) => "run writeward outside any other sandbox: Seatbelt does not nest",
         }

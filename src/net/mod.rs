@@ -1,8 +1,12 @@
 //! The proxy: the only way out of a closed network.
 //!
 //! A [`Plan`] opens listeners on the session's loopback. The supervisor, which keeps the host's
-//! network, accepts on them in [`serve`] and asks the gate about every connection.
+//! network, accepts on them in [`serve`] and asks the gate about every connection. Where the session
+//! has no loopback of its own, a broker or Seatbelt keeps it to the listeners.
 
+#[cfg(target_os = "linux")]
+mod broker;
+mod clients;
 mod destination;
 mod head;
 mod listeners;
@@ -16,6 +20,9 @@ mod request;
 mod route;
 mod upstream;
 
+#[cfg(target_os = "linux")]
+pub use broker::Broker;
+pub use clients::Clients;
 pub use listeners::{Listeners, Plan};
 pub use proxy::serve;
 #[cfg(fuzzing)]

@@ -10,9 +10,9 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::clients::Clients;
 use super::destination::Destination;
 use super::listeners::Listeners;
-use super::owner;
 use super::refusal::Refusal;
 use super::relay;
 use super::request::Request;
@@ -30,9 +30,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// Starts the proxy, on threads that last as long as the process.
-///
-/// `init_pid` is the ancestor of the session's processes, if they have a network namespace.
-pub fn serve(listeners: Listeners, gate: Arc<Gate>, init_pid: Option<u32>) -> Result<()> {
+pub fn serve(listeners: Listeners, gate: Arc<Gate>, clients: Clients) -> Result<()> {
     socket::limit_resolver();
     let upstreams = match gate.policy().net() {
         Net::Closed(hosts) if hosts.is_empty() => Upstreams::default(),
@@ -51,7 +49,7 @@ pub fn serve(listeners: Listeners, gate: Arc<Gate>, init_pid: Option<u32>) -> Re
     let proxy = Arc::new(Proxy {
         gate,
         upstreams,
-        init_pid,
+        clients,
         entrances,
         connections: AtomicU64::new(0),
         // Each takes two descriptors, and the mirror must keep at least half.
@@ -79,7 +77,7 @@ enum Entrance {
 struct Proxy {
     gate: Arc<Gate>,
     upstreams: Upstreams,
-    init_pid: Option<u32>,
+    clients: Clients,
     entrances: Vec<SocketAddr>,
     connections: AtomicU64,
     max_connections: u64,
@@ -106,7 +104,9 @@ impl Proxy {
 
     fn attend(&self, client: &TcpStream, entrance: Entrance) {
         // First of all: a process that sends and exits is soon gone.
-        let pid = self.init_pid.and_then(|init| owner::find(init, client));
+        let Ok(pid) = self.clients.identify(client) else {
+            return;
+        };
         match entrance {
             Entrance::Http => self
                 .http(client, pid)
@@ -151,7 +151,9 @@ impl Proxy {
     /// A server on the session's own loopback, for a client that asks the proxy for it.
     /// Such a connection never leaves the session, so there is nothing to judge.
     fn own_server(&self, client: &TcpStream, destination: &Destination) -> Option<TcpStream> {
-        self.init_pid?;
+        if !matches!(self.clients, Clients::Namespace { .. }) {
+            return None;
+        }
         (destination.host.loopback_addresses().into_iter())
             .map(|address| SocketAddr::new(address, destination.port))
             .filter(|address| !self.entrances.contains(address))

@@ -273,6 +273,16 @@ mod tests {
         assert_eq!(read(MAX_HEADERS + 1), Err(Refusal::TooLarge));
     }
 
+    #[test]
+    fn a_chunk_line_may_be_as_long_as_the_limit_and_no_longer() {
+        let copies = |length: u64| {
+            let extension = "x".repeat(length as usize - "0;\r\n".len());
+            let body = format!("0;{extension}\r\n\r\n");
+            copy_chunks(&mut body.as_bytes(), &mut io::sink()).is_ok()
+        };
+        assert!(copies(MAX_CHUNK_LINE_BYTES) && !copies(MAX_CHUNK_LINE_BYTES + 1));
+    }
+
     /// A well-formed request, and how its forwarded form must end.
     fn requests() -> impl Strategy<Value = (String, String)> {
         let host = select(vec![

@@ -163,6 +163,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_so_many_addresses_of_a_name_are_tried() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let open = server.local_addr().unwrap();
+        let reaches_the_last_of = |count: usize| {
+            let mut addresses = vec![SocketAddr::new(open.ip(), 0); count - 1];
+            addresses.push(open);
+            dial(addresses).is_ok()
+        };
+        assert!(reaches_the_last_of(MAX_ADDRESSES) && !reaches_the_last_of(MAX_ADDRESSES + 1));
+    }
+
+    #[test]
     fn the_second_attempt_is_in_the_other_family() {
         let [a, b, c] = ["[2001:db8::1]:1", "[2001:db8::2]:1", "203.0.113.1:1"]
             .map(|text| text.parse::<SocketAddr>().unwrap());

@@ -36,6 +36,12 @@ impl Command {
         self.variables.push((name.into(), value.into()));
     }
 
+    pub fn set_all(&mut self, variables: Vec<(String, String)>) {
+        for (name, value) in variables {
+            self.set(name, value);
+        }
+    }
+
     /// Makes the command the last arguments of `wrapper`, a program and its first ones.
     pub fn wrap(&mut self, mut wrapper: Vec<OsString>) {
         wrapper.push(std::mem::take(&mut self.program));

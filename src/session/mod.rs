@@ -3,6 +3,7 @@
 mod beside;
 mod command;
 pub mod control;
+mod fence;
 mod guard;
 mod init;
 mod job;

@@ -170,9 +170,7 @@ impl Setup<'_> {
         let mut command = self.command.clone();
         let mut sockets = Vec::new();
         if let Some(listeners) = listeners.transpose()? {
-            for (name, value) in listeners.variables() {
-                command.set(name, value);
-            }
+            command.set_all(listeners.variables());
             sockets = listeners.into_fds();
         }
         let listeners = sockets.len();
@@ -220,7 +218,11 @@ impl Enclosure for Rooted {
             let sockets = (0..listeners).map(|_| self.link.receive_descriptor());
             let listeners = net::Listeners::from_fds(sockets.collect::<Result<_, _>>()?)?;
             let init = self.init.0.as_raw().unsigned_abs();
-            net::serve(listeners, Arc::clone(&guard.gate), Some(init))?;
+            net::serve(
+                listeners,
+                Arc::clone(&guard.gate),
+                net::Clients::Namespace { init },
+            )?;
         }
         Ok(())
     }

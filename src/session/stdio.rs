@@ -11,16 +11,9 @@ use anyhow::{Context, Result, bail};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, ttyname};
 
-const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
+use crate::confine::PLAIN_DEVICES;
 
-/// Devices that a session has too, and that do nothing but yield or swallow bytes.
-const PLAIN_DEVICES: [&str; 5] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-];
+const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
 
 /// How the command gets one descriptor.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

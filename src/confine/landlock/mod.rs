@@ -3,6 +3,7 @@
 mod reads;
 mod writes;
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,10 +12,10 @@ use landlock::{
     RulesetAttr, RulesetCreatedAttr, Scope,
 };
 
-use super::Mode;
 use super::direct::{self, Places, unenforceable};
 use super::remedy::Need;
-use super::seccomp::{self, ClosedSockets};
+use super::seccomp::{self, Network, Sockets};
+use super::{Mode, PLAIN_DEVICES};
 use crate::policy::{Net, Policy};
 use crate::sys::process::privilege;
 use crate::text::printable;
@@ -25,16 +26,7 @@ const TRUNCATION: u32 = 3;
 pub(super) const SCOPES: u32 = 6;
 const PATH_SOCKETS: u32 = 9;
 
-const DEVICES: [&str; 8] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-    "/dev/ptmx",
-    "/dev/pts",
-];
+const TERMINAL_DEVICES: [&str; 3] = ["/dev/tty", "/dev/ptmx", "/dev/pts"];
 
 /// The rules of one session.
 pub struct Plan {
@@ -44,7 +36,7 @@ pub struct Plan {
     /// Devices and FIFOs that may be opened for writing, but not replaced.
     usable: Vec<PathBuf>,
     sockets: Vec<PathBuf>,
-    closed: ClosedSockets,
+    filtered: Sockets,
     /// What stays open.
     pub notes: Vec<String>,
 }
@@ -65,13 +57,14 @@ impl Plan {
     pub fn new(policy: &Policy, places: &Places, staged: bool) -> Result<Plan> {
         let abi = check_kernel()?;
         direct::check_options(Mode::Landlock, policy, staged)?;
-        let closed = closed_sockets(policy, abi)?;
-        let mut notes = gaps(abi, closed);
+        let filtered = filtered_sockets(policy, abi)?;
+        let mut notes = gaps(abi, filtered);
         let mut writable = writes::granted(policy, &mut notes)?;
         writable.extend([places.view.clone(), places.temp.clone()]);
         let mut readable = reads::all_but_hidden(policy, &mut notes)?;
         readable.push(places.brief.clone());
-        let mut usable = DEVICES.map(PathBuf::from).to_vec();
+        let devices = PLAIN_DEVICES.iter().chain(&TERMINAL_DEVICES);
+        let mut usable: Vec<PathBuf> = devices.map(PathBuf::from).collect();
         usable.extend(places.terminals.iter().chain([&places.channel]).cloned());
         Ok(Plan {
             abi,
@@ -79,19 +72,26 @@ impl Plan {
             writable,
             usable,
             sockets: policy.sockets().to_vec(),
-            closed,
+            filtered,
             notes,
         })
     }
 
+    /// Whether the supervisor has to make the session's connections.
+    pub fn needs_broker(&self) -> bool {
+        self.filtered.network == Network::Brokered
+    }
+
     /// Confines this process and all that it starts. The mirror must be mounted by now.
-    pub fn restrict(&self) -> Result<()> {
+    ///
+    /// Returns the listener for the broker, if it needs one.
+    pub fn restrict(&self) -> Result<Option<OwnedFd>> {
         privilege::drop_all().context("cannot drop capabilities")?;
         self.apply_rules()
             .context("cannot apply the Landlock rules")?;
         // In case init is killed together with the supervisor.
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-        seccomp::install(self.closed)
+        seccomp::install(self.filtered)
     }
 
     fn apply_rules(&self) -> Result<()> {
@@ -137,31 +137,33 @@ fn applicable(path: &Path, abi: ABI) -> BitFlags<AccessFs> {
     }
 }
 
-fn closed_sockets(policy: &Policy, abi: u32) -> Result<ClosedSockets> {
-    let unix = abi < PATH_SOCKETS;
-    if let Some(socket) = policy.sockets().first().filter(|_| unix) {
+fn filtered_sockets(policy: &Policy, abi: u32) -> Result<Sockets> {
+    let network = match policy.net() {
+        Net::Open => Network::Open,
+        Net::Closed(hosts) if hosts.is_empty() => Network::Closed,
+        Net::Closed(_) => Network::Brokered,
+    };
+    let why_close_unix = match network {
+        _ if abi < PATH_SOCKETS => {
+            Some("on this kernel it can only close all Unix sockets or none")
+        }
+        // The broker would connect them with the supervisor's rights, which Landlock does not limit.
+        Network::Brokered => {
+            Some("with a list of hosts (--net, review) it closes all Unix sockets")
+        }
+        _ => None,
+    };
+    if let (Some(socket), Some(why)) = (policy.sockets().first(), why_close_unix) {
         let rule = format!("--socket {}", printable(socket));
-        let why = "on this kernel it can only close all Unix sockets or none";
         return Err(unenforceable(Mode::Landlock, &rule, why));
     }
-    let network = match policy.net() {
-        Net::Open => false,
-        Net::Closed(hosts) if hosts.is_empty() => true,
-        Net::Closed(_) => {
-            let rule = "a list of hosts (--net, review)";
-            let why =
-                "it cannot tell one host from another, so only `--net off` and `--net open` work";
-            return Err(unenforceable(Mode::Landlock, rule, why));
-        }
-    };
-    Ok(ClosedSockets {
-        unix,
+    Ok(Sockets {
+        close_unix: why_close_unix.is_some(),
         network,
-        vsock: network,
     })
 }
 
-fn gaps(abi: u32, closed: ClosedSockets) -> Vec<String> {
+fn gaps(abi: u32, sockets: Sockets) -> Vec<String> {
     let gaps = [
         (
             true,
@@ -177,12 +179,12 @@ fn gaps(abi: u32, closed: ClosedSockets) -> Vec<String> {
             "this kernel's Landlock cannot stop signals to the user's other processes",
         ),
         (
-            closed.unix,
+            sockets.close_unix,
             "no Unix socket can be opened, not even between the session's own processes",
         ),
         (
-            closed.network,
-            "with the network off, Landlock mode closes loopback too",
+            sockets.network != Network::Open,
+            "with the network closed, Landlock mode lets no server listen, not even on loopback",
         ),
     ];
     let present = gaps.into_iter().filter(|(applies, _)| *applies);
@@ -196,12 +198,12 @@ mod tests {
     #[test]
     fn each_older_kernel_names_more_gaps() {
         let count = |abi| {
-            let unix = abi < PATH_SOCKETS;
+            let (close_unix, network) = (abi < PATH_SOCKETS, Network::Open);
             gaps(
                 abi,
-                ClosedSockets {
-                    unix,
-                    ..Default::default()
+                Sockets {
+                    close_unix,
+                    network,
                 },
             )
             .len()

@@ -9,17 +9,8 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MsFlags, mount};
 
 use super::root::make_mount_point;
+use crate::confine::PLAIN_DEVICES;
 use crate::sys::process::mount::{Access, Tree};
-
-/// The host's devices that a session has.
-const BASIC_DEVICES: [&str; 6] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-];
 
 /// Where a session finds its brief and its channel to the supervisor.
 pub const SESSION_FILES: &str = "/dev/writeward";
@@ -42,7 +33,7 @@ pub fn fill(
 ) -> io::Result<Vec<OwnedFd>> {
     let inside = |path: &Path| dev.join(path.strip_prefix("/dev").unwrap_or(path));
     mount(Some("tmpfs"), dev, Some("tmpfs"), INERT, Some("mode=755"))?;
-    for device in BASIC_DEVICES.map(Path::new) {
+    for device in PLAIN_DEVICES.iter().chain(&["/dev/tty"]).map(Path::new) {
         if device.exists() {
             bind(device, &inside(device), Access::Device)?;
         }

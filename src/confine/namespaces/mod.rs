@@ -24,7 +24,7 @@ pub use root::Root;
 
 use super::landlock::SCOPES;
 use super::remedy::Need;
-use super::seccomp::{self, ClosedSockets};
+use super::seccomp::{self, Network, Sockets};
 use crate::sys::process::mount::{Access, Tree};
 use crate::sys::process::privilege;
 
@@ -133,8 +133,12 @@ pub fn restrict(own_network: bool) -> Result<()> {
             .and_then(|ruleset| ruleset.restrict_self())
             .context("cannot close the host's abstract sockets")?;
     }
-    seccomp::install(ClosedSockets {
-        vsock: own_network,
-        ..ClosedSockets::default()
-    })
+    let sockets = Sockets {
+        close_unix: false,
+        network: match own_network {
+            true => Network::OwnNamespace,
+            false => Network::Open,
+        },
+    };
+    seccomp::install(sockets).map(drop)
 }

@@ -64,7 +64,8 @@ impl Selector {
         records.retain(|record| record.repo == repo);
         ensure!(
             !records.is_empty(),
-            "{} has no session yet; start one with `writeward run -- COMMAND`",
+            "{} has no session yet; start one with `writeward run -- COMMAND`, or name one with \
+             --session (`writeward status` lists them)",
             printable(&repo)
         );
         Ok(records)

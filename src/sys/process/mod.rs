@@ -1,10 +1,12 @@
-//! Processes, signals, descriptor passing and, on Linux, mounts and privileges.
+//! Processes, signals, descriptor passing and, on Linux, mounts, privileges and seccomp.
 
 pub mod channel;
 #[cfg(target_os = "linux")]
 pub mod mount;
 #[cfg(target_os = "linux")]
 pub mod privilege;
+#[cfg(target_os = "linux")]
+pub mod seccomp;
 pub mod signals;
 
 use std::io;

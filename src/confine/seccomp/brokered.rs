@@ -1,0 +1,91 @@
+//! Leaves a TCP socket no way to a peer but `connect`, and hands that call to the supervisor.
+//!
+//! Landlock's own TCP rules name a port and no address, so they would open the proxy's port number
+//! on every host.
+
+use libc::{EACCES, ENOPROTOOPT, EOPNOTSUPP};
+
+use super::bpf::{Program, allow, hand_over, load_argument, mask, refuse, when, when_any};
+use super::load_socket_type;
+use super::tables::Table;
+
+/// Of the options at the socket's own level, these choose where packets go.
+const ROUTING_OPTIONS: [i32; 2] = [libc::SO_BINDTODEVICE, libc::SO_BINDTOIFINDEX];
+
+/// At these levels the harmless options are listed, since others add a source route or put the
+/// connection off until the first send.
+const HARMLESS_OPTIONS: [(i32, &[i32]); 3] = [
+    (
+        libc::IPPROTO_TCP,
+        &[
+            libc::TCP_NODELAY,
+            libc::TCP_CORK,
+            libc::TCP_KEEPIDLE,
+            libc::TCP_KEEPINTVL,
+            libc::TCP_KEEPCNT,
+            libc::TCP_QUICKACK,
+            libc::TCP_USER_TIMEOUT,
+            libc::TCP_NOTSENT_LOWAT,
+        ],
+    ),
+    (
+        libc::IPPROTO_IP,
+        &[libc::IP_TOS, libc::IP_BIND_ADDRESS_NO_PORT],
+    ),
+    (libc::IPPROTO_IPV6, &[libc::IPV6_V6ONLY, libc::IPV6_TCLASS]),
+];
+
+/// The rules for the loaded call number. It goes on if none applies.
+pub fn filter_calls(table: &Table) -> Program {
+    [
+        when(table.connect, hand_over()),
+        when(table.listen, refuse(EACCES)),
+        when_any(table.setsockopt, filter_option()),
+        when_any(table.sendmsg, filter_send(2)),
+        when_any(table.other_sends, filter_send(3)),
+    ]
+    .concat()
+}
+
+/// The rule for `socket` with its family loaded: plain TCP only, so neither MPTCP nor SCTP.
+pub fn filter_socket() -> Program {
+    let stream = [
+        load_argument(2),
+        when_any(&[0, libc::IPPROTO_TCP], allow()),
+        refuse(EACCES),
+    ];
+    let internet = [
+        load_socket_type(),
+        when(libc::SOCK_STREAM, stream.concat()),
+        refuse(EACCES),
+    ];
+    let families = [libc::AF_INET, libc::AF_INET6];
+    [when_any(&families, internet.concat()), refuse(EACCES)].concat()
+}
+
+/// With `MSG_FASTOPEN`, a send connects.
+fn filter_send(flags: u32) -> Program {
+    [
+        load_argument(flags),
+        mask(libc::MSG_FASTOPEN as u32),
+        when(0, allow()),
+        refuse(EOPNOTSUPP),
+    ]
+    .concat()
+}
+
+fn filter_option() -> Program {
+    let by_name = |names, listed, others| [load_argument(2), when_any(names, listed), others];
+    let own_level = by_name(&ROUTING_OPTIONS[..], refuse(EACCES), allow());
+    let mut program = [
+        load_argument(1),
+        when(libc::SOL_SOCKET, own_level.concat()),
+        when(libc::SOL_NETLINK, allow()),
+    ]
+    .concat();
+    for (level, names) in HARMLESS_OPTIONS {
+        let rules = by_name(names, allow(), refuse(ENOPROTOOPT));
+        program.extend(when(level, rules.concat()));
+    }
+    [program, refuse(ENOPROTOOPT)].concat()
+}

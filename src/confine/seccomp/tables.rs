@@ -1,0 +1,82 @@
+//! The numbers of the filtered calls, in each system call table that this machine's programs can use.
+
+pub struct Table {
+    pub audit_arch: u32,
+    pub ioctl: &'static [i64],
+    /// `add_key`, `request_key` and `keyctl`.
+    pub keyring: [i64; 3],
+    pub socket: i64,
+    pub socketpair: i64,
+    pub connect: i64,
+    pub listen: i64,
+    pub setsockopt: &'static [i64],
+    pub sendmsg: &'static [i64],
+    /// `sendto` and `sendmmsg`, whose flags come one argument later than those of `sendmsg`.
+    pub other_sends: &'static [i64],
+    /// Calls that use sockets out of the filter's sight: `io_uring_setup` and `socketcall`.
+    pub opaque: &'static [i64],
+}
+
+/// x32 shares the 64-bit table but for this bit, and for its own numbers from 512 on.
+pub const X32_BIT: u32 = 0x4000_0000;
+
+const fn native(audit_arch: u32) -> Table {
+    Table {
+        audit_arch,
+        ioctl: &[libc::SYS_ioctl],
+        keyring: [libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl],
+        socket: libc::SYS_socket,
+        socketpair: libc::SYS_socketpair,
+        connect: libc::SYS_connect,
+        listen: libc::SYS_listen,
+        setsockopt: &[libc::SYS_setsockopt],
+        sendmsg: &[libc::SYS_sendmsg],
+        other_sends: &[libc::SYS_sendto, libc::SYS_sendmmsg],
+        opaque: &[libc::SYS_io_uring_setup],
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub const TABLES: &[Table] = &[
+    Table {
+        ioctl: &[libc::SYS_ioctl, 514],
+        setsockopt: &[libc::SYS_setsockopt, 541],
+        sendmsg: &[libc::SYS_sendmsg, 518],
+        other_sends: &[libc::SYS_sendto, libc::SYS_sendmmsg, 538],
+        ..native(0xc000_003e)
+    },
+    Table {
+        audit_arch: 0x4000_0003,
+        ioctl: &[54],
+        keyring: [286, 287, 288],
+        socket: 359,
+        socketpair: 360,
+        connect: 362,
+        listen: 363,
+        setsockopt: &[366],
+        sendmsg: &[370],
+        other_sends: &[369, 345],
+        opaque: &[425, 102],
+    },
+];
+
+#[cfg(target_arch = "aarch64")]
+pub const TABLES: &[Table] = &[
+    native(0xc000_00b7),
+    Table {
+        audit_arch: 0x4000_0028,
+        ioctl: &[54],
+        keyring: [309, 310, 311],
+        socket: 281,
+        socketpair: 288,
+        connect: 283,
+        listen: 284,
+        setsockopt: &[294],
+        sendmsg: &[296],
+        other_sends: &[290, 374],
+        opaque: &[425],
+    },
+];
+
+#[cfg(target_arch = "riscv64")]
+pub const TABLES: &[Table] = &[native(0xc000_00f3)];

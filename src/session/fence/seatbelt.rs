@@ -1,0 +1,50 @@
+//! Seatbelt round a session: the command's wrapper, the proxy, and the reports.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Fence;
+use crate::confine::Mode;
+use crate::confine::direct::Places;
+use crate::confine::seatbelt::{self, Network, Plan, Reports};
+use crate::gate::Gate;
+use crate::net;
+use crate::session::command::Command;
+use crate::session::guard::Draft;
+
+struct Seatbelt {
+    proxy: Option<net::Listeners>,
+    reports: Option<Reports>,
+}
+
+pub fn build(draft: &mut Draft, places: &Places, command: &mut Command) -> Result<Box<dyn Fence>> {
+    seatbelt::check_system()?;
+    let (mut network, mut proxy) = (Network::Open, None);
+    if let Some(plan) = net::Plan::new(&draft.policy) {
+        let listeners = proxy.insert(plan.listen_on_host()?);
+        command.set_all(listeners.variables());
+        let forwards = plan.forwards().iter().map(|address| address.port());
+        network = Network::Ports(forwards.chain([listeners.port()]).collect());
+    }
+    let tag = format!("writeward-{}", draft.record.id);
+    let plan = Plan::new(&draft.policy, places, draft.record.staged, &network, &tag)?;
+    command.wrap(plan.wrapper());
+    draft.record.confinement = Mode::Seatbelt.name().to_owned();
+    draft.record.notes = plan.notes;
+    let reports = Some(Reports::open(&tag)?);
+    Ok(Box::new(Seatbelt { proxy, reports }))
+}
+
+impl Fence for Seatbelt {
+    fn serve(&mut self, gate: &Arc<Gate>) -> Result<()> {
+        if let Some(listeners) = self.proxy.take() {
+            net::serve(listeners, Arc::clone(gate), net::Clients::Host)?;
+        }
+        (self.reports.as_mut()).map_or(Ok(()), |reports| reports.forward(Arc::clone(gate)))
+    }
+
+    fn close(&mut self) {
+        self.reports = None;
+    }
+}
