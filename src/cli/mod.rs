@@ -78,6 +78,7 @@ enum Command {
 pub fn main() -> ExitCode {
     panic::end_the_process();
     let cli = Cli::parse();
+    crate::sys::names::keep_to_built_in_sources();
     start_tracing();
     match dispatch(cli.command) {
         Ok(code) => code,

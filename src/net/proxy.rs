@@ -31,7 +31,6 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// Starts the proxy, on threads that last as long as the process.
 pub fn serve(listeners: Listeners, gate: Arc<Gate>, clients: Clients) -> Result<()> {
-    socket::limit_resolver();
     let upstreams = match gate.policy().net() {
         Net::Closed(hosts) if hosts.is_empty() => Upstreams::default(),
         _ => Upstreams::from_environment(|name| {

@@ -1,4 +1,4 @@
-//! Sockets in a session's network namespace, and the resolver outside it.
+//! Sockets in a session's network namespace.
 
 #[cfg(target_os = "linux")]
 pub use linux::{connect_beside, raise_loopback};
@@ -10,20 +10,6 @@ pub fn connect_beside(
     _address: std::net::SocketAddr,
 ) -> std::io::Result<std::net::TcpStream> {
     Err(std::io::ErrorKind::Unsupported.into())
-}
-
-/// Keeps a static glibc to its built-in `/etc/hosts` and DNS. For any other source of names it
-/// would load a module made for the system's own glibc, and crash.
-pub fn limit_resolver() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    {
-        use std::ffi::{c_char, c_int};
-        unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
-        }
-        // SAFETY: it reads two strings, which are terminated and static.
-        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
-    }
 }
 
 #[cfg(target_os = "linux")]
