@@ -63,6 +63,19 @@ fn without_a_fresh_proc() {
 }
 
 #[test]
+fn without_the_right_to_mount() {
+    let world = World::new();
+    let command = "writeward run --confine landlock -- touch started";
+    world
+        .sh(&format!("unshare --map-user=1 --map-group=1 {command}"))
+        .exits(125)
+        .stderr_has("cannot mount the mirror")
+        .stderr_has("remedy: ");
+    assert!(!world.exists("started"));
+    world.sh(command).succeeds();
+}
+
+#[test]
 fn auto_falls_back_to_landlock_and_says_so_even_when_quiet() {
     let world = World::new();
     let command = "writeward run --quiet -- sh -c 'touch inside; echo x >>~/.bashrc'";

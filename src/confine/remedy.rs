@@ -41,6 +41,8 @@ pub enum Need {
     IdMap,
     FreshProc,
     MountHelper,
+    /// The right to mount, once the helper is there.
+    Mounting,
     Landlock,
     /// The right to trace one's own children, which the broker of connections needs.
     Tracing,
@@ -57,7 +59,7 @@ impl Need {
     pub fn remedy(self, platform: Platform) -> &'static str {
         use {Host::*, Need::*, System::*};
         match (self, platform.system, platform.host) {
-            (FuseDevice | MountHelper, MacOs, _) => {
+            (FuseDevice | MountHelper | Mounting, MacOs, _) => {
                 "install macFUSE 5.5 or later (`brew install --cask macfuse`) and switch on its \
                  file system extension in System Settings"
             }
@@ -72,13 +74,14 @@ impl Need {
             (FuseDevice, ..) => "`sudo modprobe fuse && sudo chmod 666 /dev/fuse`",
             (UserNamespaces, _, Container) => {
                 "start the container with `--security-opt seccomp=unconfined --security-opt \
-                 apparmor=unconfined`, and keep the sysctl user.max_user_namespaces above 0"
+                 apparmor=unconfined`; on the host, keep the sysctl user.max_user_namespaces above \
+                 0 and, on Ubuntu, kernel.apparmor_restrict_unprivileged_userns at 0"
             }
             (UserNamespaces | IdMap, Ubuntu, Machine) => {
                 "load writeward's AppArmor profile: `writeward doctor --apparmor-profile | sudo tee \
                  /etc/apparmor.d/writeward && sudo apparmor_parser -r /etc/apparmor.d/writeward`"
             }
-            (UserNamespaces, Debian, _) => {
+            (UserNamespaces, Debian, Machine) => {
                 "`sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000`"
             }
             (UserNamespaces, ..) => "`sudo sysctl user.max_user_namespaces=15000`",
@@ -96,6 +99,14 @@ impl Need {
             (MountHelper, Debian | Ubuntu, _) => "`sudo apt install fuse3`",
             (MountHelper, Fedora, _) => "`sudo dnf install fuse3`",
             (MountHelper, ..) => "install the fuse3 package, which has fusermount3",
+            (Mounting, _, Container) => {
+                "start the container with `--cap-add SYS_ADMIN --security-opt apparmor=unconfined`, \
+                 and have your uid in its /etc/passwd"
+            }
+            (Mounting, ..) => {
+                "use a directory of your own, and run writeward outside any sandbox that keeps \
+                 fusermount3 from becoming root"
+            }
             (Landlock, _, Container) => {
                 "use a host whose kernel has Landlock, and Docker 23 or later"
             }
@@ -187,6 +198,8 @@ mod tests {
             (Need::UserNamespaces, Ubuntu, Machine, "apparmor_parser"),
             (Need::UserNamespaces, Ubuntu, Container, "seccomp="),
             (Need::UserNamespaces, Debian, Machine, "userns_clone"),
+            (Need::UserNamespaces, Debian, Wsl, "sysctl user.max_user"),
+            (Need::Mounting, Debian, Container, "--cap-add SYS_ADMIN"),
             (Need::FuseDevice, Debian, Container, "--device /dev/fuse"),
             (Need::FuseDevice, Ubuntu, Wsl, "wsl --update"),
             (Need::MountHelper, Fedora, Machine, "dnf install fuse3"),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,6 +12,9 @@ use crate::fuse::{self, Served};
 use crate::mirror::Mirror;
 use crate::text::printable;
 
+/// macFUSE may have to start its file system extension first.
+const MOUNT_PATIENCE: Duration = Duration::from_secs(60);
+
 /// Whether to unmount although programs still use the mount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Force {
@@ -18,11 +22,23 @@ pub enum Force {
     Yes,
 }
 
+/// Returns once the mirror is live.
 pub fn mount(mirror: Arc<Mirror>, place: &Path) -> Result<Served> {
-    fuse::mount(mirror, place).map_err(|error| match check_prerequisites() {
-        Ok(()) => error,
+    let step = format!("mount the mirror at {}", printable(place));
+    let failed = |cause: &str| match check_prerequisites() {
+        Ok(()) => Need::Mounting.unmet(&step, printable(cause.trim())),
         Err(missing) => missing,
-    })
+    };
+    let served = fuse::mount(mirror, place).map_err(|error| failed(&format!("{error:#}")))?;
+    // macFUSE finishes in the background. Until then, `place` is a plain directory with no gate.
+    let deadline = Instant::now() + MOUNT_PATIENCE;
+    while !is_mirror(place) {
+        if Instant::now() > deadline {
+            return Err(failed("it has not appeared in the mount table"));
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(served)
 }
 
 /// Fails, with the remedy, if an ordinary user could not mount.
