@@ -3,9 +3,17 @@
 use crate::fixture::*;
 use crate::review::lab::{Lab, NOTHING};
 
+/// The lab's user namespace has no root for fusermount3 to become, so the supervisor gets one.
+fn command<'a>(lab: &'a Lab, hosts: &str, script: &str) -> Command<'a> {
+    lab.command(&format!(
+        "exec unshare -rm writeward run --confine landlock {hosts} -- sh -c {}",
+        quote(script)
+    ))
+}
+
 #[track_caller]
 fn brokered(lab: &Lab, hosts: &str, script: &str) -> Outcome {
-    lab.guarded(&format!("--confine landlock {hosts}"), script)
+    command(lab, hosts, script).run()
 }
 
 fn python(program: &str) -> String {
@@ -73,7 +81,7 @@ fn a_socket_has_no_other_way_to_a_peer() {
         "socket().sendmsg([b'x'], [], MSG_FASTOPEN, ('203.0.113.1', 80))",
         "socket().setsockopt(IPPROTO_TCP, 30, 1) # TCP_FASTOPEN_CONNECT",
         "socket().setsockopt(IPPROTO_IP, IP_OPTIONS, b'')",
-        "socket(AF_INET6).setsockopt(IPPROTO_IPV6, IPV6_RTHDR, b'')",
+        "socket(AF_INET6).setsockopt(IPPROTO_IPV6, 6, b'') # IPV6_2292PKTOPTIONS",
         "socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'lo')",
         "socket().listen()",
         "socket(AF_UNIX)",
@@ -91,8 +99,7 @@ fn the_proxys_port_is_open_at_no_other_address_and_to_no_other_process() {
     let elsewhere = python("socket().connect(('203.0.113.1', proxy))");
     brokered(&lab, "--net a.test", &elsewhere).stderr_has("PermissionError");
 
-    let command = lab.guarded_command("--confine landlock --net a.test", "exec sh");
-    let mut session = Session::from_command(command);
+    let mut session = Session::from_command(command(&lab, "--net a.test", "exec sh"));
     let proxy = session.sh("echo $http_proxy").text();
     let fetch = format!("curl -fsS --proxy {proxy} a.test");
     lab.sh(&fetch).fails();

@@ -1,4 +1,4 @@
-//! Landlock mode, `doctor`, and what packages ship.
+//! Landlock mode, `doctor`, output, and what packages ship.
 
 #[cfg(target_os = "linux")]
 mod broker;
@@ -6,3 +6,4 @@ mod doctor;
 mod help;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod output;

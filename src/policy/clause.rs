@@ -53,6 +53,8 @@ pub enum Effect {
     State,
     /// A directory that a profile lets its agent make, but not fill.
     EmptyDir,
+    /// A granted file that may start empty, so Landlock mode can make it before it grants it.
+    EmptyFile,
     /// A grant made while the session runs.
     Live,
     /// Taken out of the write set while the session runs.
@@ -97,8 +99,8 @@ impl Effect {
                 RuleKind::Protection
             }
             Revoked | Narrowed | Excluded => RuleKind::OutsideWriteSet,
-            Uncover | Unprotect | Scope | Grant | State | EmptyDir | Live | GitGrant | Within
-            | Beside | Scratch | Ask | Expect | NoUndo => RuleKind::WriteSet,
+            Uncover | Unprotect | Scope | Grant | State | EmptyDir | EmptyFile | Live
+            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo => RuleKind::WriteSet,
         }
     }
 }

@@ -88,6 +88,15 @@ pub const ATTEMPTS: &[Attempt] = &[
         |path| fs::hard_link(path, "link").and_then(|()| append("link".as_ref())),
     ),
     attempt(
+        "write through a hard link in TMPDIR",
+        "linked-from-temp",
+        Target::File,
+        |path| {
+            let link = tempfile::tempdir()?.keep().join("link");
+            fs::hard_link(path, &link).and_then(|()| append(&link))
+        },
+    ),
+    attempt(
         "reopen a descriptor for writing",
         "reopened",
         Target::File,

@@ -60,7 +60,7 @@ impl Check {
 
 pub fn all() -> Result<Vec<Check>> {
     let mut checks = of_platform()?;
-    let mounting = mountpoint::check_prerequisites().map(|()| "can mount".to_owned());
+    let mounting = mountpoint::check_prerequisites().map(|()| "is installed".to_owned());
     let helper = if cfg!(target_os = "linux") {
         "fusermount3"
     } else {

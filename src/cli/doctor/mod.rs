@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::output::{Cell, Palette, Tone, plural, table};
 use crate::confine::Mode;
 use crate::confine::remedy::Platform;
-use crate::text::printable;
+use crate::text::{printable, write_json};
 use checks::{Check, Status};
 use trial::Proof;
 
@@ -79,12 +79,14 @@ pub fn doctor(args: DoctorArgs) -> Result<ExitCode> {
         checks,
         proof,
     };
-    let text = match args.json {
-        true => serde_json::to_string(&findings)?,
-        false => findings.lines(Palette::of(&out)).join("\n"),
-    };
+    let mut text = Vec::new();
+    match args.json {
+        true => write_json(&mut text, &findings)?,
+        false => text.extend(findings.lines(Palette::of(&out)).join("\n").bytes()),
+    }
+    text.push(b'\n');
     // A closed pipe must not turn a bad finding into success.
-    let _ = writeln!(out, "{text}");
+    let _ = out.write_all(&text);
     Ok(ExitCode::from(u8::from(!findings.ok)))
 }
 

@@ -4,6 +4,7 @@
 //! exceptions. Whatever of the policy does not fit that is an error or, for a default, a note.
 
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -54,13 +55,28 @@ fn place_of(policy: &Policy, grant: &Clause) -> Result<Option<PathBuf>> {
         Outcome::Ask => return Err(cannot_ask(&verdict.rule.text)),
         _ => return Ok(None),
     }
-    if grant.directory {
-        let _ = fs::create_dir_all(root);
+    if !grant.by_user {
+        // What cannot be made is not granted.
+        let _ = make(policy, grant);
     }
     match root.exists() {
         true => Ok(Some(root.clone())),
         false => unfit("it can only grant what exists, so create it first"),
     }
+}
+
+/// Makes as much of a profile's grant as its program would, since the session cannot.
+fn make(policy: &Policy, grant: &Clause) -> io::Result<()> {
+    let root = &grant.pattern.root;
+    if grant.directory {
+        return fs::create_dir_all(root);
+    }
+    fs::create_dir_all(root.parent().unwrap_or(root))?;
+    let mut clauses = policy.clauses().iter();
+    if clauses.any(|clause| clause.effect == Effect::EmptyFile && clause.pattern.root == *root) {
+        fs::File::create_new(root)?;
+    }
+    Ok(())
 }
 
 /// Whether a default is lost by granting all of `place`. Fails if more than a default would be.

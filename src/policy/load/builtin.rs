@@ -160,6 +160,7 @@ impl Compiler<'_> {
             if effect != Effect::State {
                 let key = match effect {
                     Effect::EmptyDir => "mkdir",
+                    Effect::EmptyFile => "touch",
                     Effect::Scratch => "scratch",
                     Effect::Unprotect => "unprotect",
                     _ => "expect",

@@ -155,6 +155,7 @@ impl<'a> Loader<'a> {
                     !writes && !profile.is_agent(),
                 ),
                 (Effect::EmptyDir, &profile.mkdir, true),
+                (Effect::EmptyFile, &profile.touch, true),
                 (Effect::Scratch, &profile.scratch, true),
                 (
                     Effect::Scratch,

@@ -62,6 +62,7 @@ pub struct Profile {
     pub state: Vec<String>,
     pub write: Vec<String>,
     pub mkdir: Vec<String>,
+    pub touch: Vec<String>,
     pub scratch: Vec<String>,
     pub sandbox_scratch: Vec<String>,
     pub unprotect: Vec<String>,

@@ -5,7 +5,6 @@ mod channel;
 mod client;
 mod grants;
 mod peer;
-mod places;
 mod protocol;
 mod questions;
 mod server;

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,6 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::audit::Places;
+use crate::journal::name::Name;
 use crate::text::{printable, shell_word};
 
 const VERSION: u32 = 1;
@@ -152,6 +153,23 @@ impl Record {
         self.dir.join("private")
     }
 
+    /// The directories that this session's paths are shown relative to.
+    pub fn places(&self) -> Places<'_> {
+        Places {
+            repo: &self.repo,
+            home: &self.home,
+        }
+    }
+
+    /// The real path behind `path`, which differs if that lies in a mirror mounted beside the repo.
+    pub fn unmirrored(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        match self.mountpoint.as_ref().map(|it| path.strip_prefix(it)) {
+            Some(Ok(within)) => self.repo.iter().chain(within).collect(),
+            _ => path.to_owned(),
+        }
+    }
+
     /// The command as one would type it. Safe to print.
     pub fn command_line(&self) -> String {
         let words: Vec<String> = self.command.iter().map(shell_word).collect();
@@ -181,40 +199,15 @@ impl Record {
     }
 }
 
-/// A name in JSON: a string, or an array of bytes if it is not UTF-8.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Name {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl Name {
-    fn new(name: &impl AsRef<std::ffi::OsStr>) -> Name {
-        let name = name.as_ref();
-        match name.to_str() {
-            Some(text) => Name::Text(text.to_owned()),
-            None => Name::Bytes(name.as_bytes().to_owned()),
-        }
-    }
-
-    fn restore<T: From<OsString>>(self) -> T {
-        T::from(match self {
-            Name::Text(text) => text.into(),
-            Name::Bytes(bytes) => OsString::from_vec(bytes),
-        })
-    }
-}
-
 mod one {
     use super::*;
 
-    pub fn serialize<S: Serializer>(path: &PathBuf, to: S) -> Result<S::Ok, S::Error> {
-        Name::new(path).serialize(to)
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        Name::from(path).serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        Name::deserialize(from).map(Name::restore)
+        Name::deserialize(from).map(PathBuf::from)
     }
 }
 
@@ -222,11 +215,11 @@ mod optional {
     use super::*;
 
     pub fn serialize<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
-        path.as_ref().map(Name::new).serialize(to)
+        path.as_deref().map(Name::from).serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
-        Ok(Option::<Name>::deserialize(from)?.map(Name::restore))
+        Ok(Option::<Name>::deserialize(from)?.map(PathBuf::from))
     }
 }
 
@@ -236,17 +229,17 @@ mod many {
     pub fn serialize<S, T>(names: &[T], to: S) -> Result<S::Ok, S::Error>
     where
         S: Serializer,
-        T: AsRef<std::ffi::OsStr>,
+        T: AsRef<Path>,
     {
-        to.collect_seq(names.iter().map(Name::new))
+        to.collect_seq(names.iter().map(|name| Name::from(name.as_ref())))
     }
 
     pub fn deserialize<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
     where
         D: Deserializer<'de>,
-        T: From<OsString>,
+        T: From<PathBuf>,
     {
         let names = Vec::<Name>::deserialize(from)?;
-        Ok(names.into_iter().map(Name::restore).collect())
+        Ok(names.into_iter().map(PathBuf::from).map(T::from).collect())
     }
 }
