@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from . import shell
-from .harness import Arguments, Home
+from .harness import TARGET, Arguments, Home
 from .shell import Shell
 
 Contender = Callable[[Home], AbstractContextManager[Shell]]
 
+BARE_MIRROR = TARGET / "release/examples/bare-mirror"
 BINDFS_OPTIONS = "kernel_cache,entry_timeout=86400,attr_timeout=86400,negative_timeout=86400"
 OVERLAY_OPTIONS = "timeout=86400,threaded=1,writeback=1,fast_ino=1,static_nlink,noacl,volatile"
 
@@ -75,6 +76,7 @@ CONTENDERS: dict[str, Contender] = {
     "writeward": writeward(),
     "fast": writeward("--fast", "work"),
     "no-journal": without_journal,
+    "bare": lambda home: mounted(home, [BARE_MIRROR, home.repo]),
     "bindfs": bindfs,
     "fuse-overlayfs": fuse_overlayfs,
     "10-patterns": patterns(10),

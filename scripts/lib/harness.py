@@ -35,9 +35,9 @@ def set_up(*groups: str) -> None:
     subprocess.run([CHECKOUT / "scripts/setup", *groups], check=True)
 
 
-def build(*, release: bool = False) -> Path:
+def build(*targets: str, release: bool = False) -> Path:
     profile = ["--release"] if release else []
-    subprocess.run(["cargo", "build", "--locked", *profile], cwd=CHECKOUT, check=True)
+    subprocess.run(["cargo", "build", "--locked", *profile, *targets], cwd=CHECKOUT, check=True)
     return TARGET / ("release" if release else "debug") / "writeward"
 
 
