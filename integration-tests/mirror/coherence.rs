@@ -33,6 +33,37 @@ fn the_next_open_sees_every_kind_of_edit() {
     session.finish();
 }
 
+/// The swap comes while the mirror holds the directory, and the open races with the news of it.
+#[test]
+fn a_directory_that_was_just_looked_into_is_not_mistaken_for_its_successor() {
+    let world = World::new();
+    world.write("~/unwatched/keep", "");
+    let reader = "
+import os, sys
+for line in sys.stdin:
+    action, path = line.split()
+    try:
+        if action == 'stat': print(os.stat(path).st_size, flush=True)
+        else: print(os.fstat(fd := os.open(path, os.O_RDONLY)).st_size, os.read(fd, 99), flush=True)
+    except OSError as error: print(error, flush=True)";
+    let mut reader = world.guarded_command("", &python(reader)).spawn();
+    for round in 0..200 {
+        let (held, next) = (format!("held{round}"), format!("next{round}"));
+        world.write(format!("{held}/first"), "old");
+        world.write(format!("{held}/both"), "old");
+        world.write(format!("{next}/both"), "newer");
+        world.write(format!("{next}/only"), "newer");
+        reader.send(format!("stat {held}/first\n"));
+        assert_eq!(reader.expect("\n"), "3");
+        // Only a move between two watched directories is followed.
+        let (name, gone) = [("both", "gone"), ("only", "~/unwatched/gone")][round % 2];
+        fs::rename(world.path(&held), world.path(format!("{gone}{round}"))).unwrap();
+        fs::rename(world.path(&next), world.path(&held)).unwrap();
+        reader.send(format!("read {held}/{name}\n"));
+        assert_eq!(reader.expect("\n"), "5 b'newer'", "round {round}");
+    }
+}
+
 #[test]
 fn an_edit_that_keeps_size_and_time_is_seen() {
     let world = World::new();

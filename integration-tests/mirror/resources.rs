@@ -45,7 +45,9 @@ fn descriptors_and_watches_are_given_back() {
         }
         (files, watches)
     };
-    session.sh("ls").succeeds();
+    world.write("looked/at", "");
+    session.sh("test -e looked/at && ls").succeeds();
+    eventually("no directory is held", || held().0 == 0);
     let before = held();
     session
         .sh("for n in $(seq 100); do mkdir -p t/$n; echo x > t/$n/f; done; exec 3<t/1/f")

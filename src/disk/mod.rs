@@ -11,6 +11,7 @@ mod writer;
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use nix::Result;
@@ -33,6 +34,11 @@ pub trait Disk: Send + Sync {
     /// A regular file must have the identity of the file that [`Disk::open`] gives.
     fn stat(&self, path: &Path) -> Result<Stat> {
         fs::stat(&self.locate(path)?)
+    }
+
+    /// Like `stat`, for a caller that holds a located `directory` in which `name` was at `path`.
+    fn stat_in(&self, _directory: BorrowedFd, _name: &OsStr, path: &Path) -> Result<Stat> {
+        self.stat(path)
     }
 
     /// Visits entries, `.` and `..` among them, from position `from` until `visit` says no.

@@ -1,7 +1,9 @@
 //! The machine's own tree, less what the mirror must never serve.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use nix::Result;
@@ -86,6 +88,13 @@ impl Disk for Real {
         match self.own_mount_at(path) {
             Some(stat) => Ok(stat),
             None => self.served(fs::stat(&self.locate(path)?)?, path),
+        }
+    }
+
+    fn stat_in(&self, directory: BorrowedFd, name: &OsStr, path: &Path) -> Result<Stat> {
+        match self.own_mount_at(path) {
+            Some(stat) => Ok(stat),
+            None => self.served(fs::stat_at(directory, name)?, path),
         }
     }
 

@@ -1,9 +1,9 @@
 //! The tree as one session sees it: a disk, with that session's scratch files laid over it.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -182,6 +182,13 @@ impl Disk for View {
         }
     }
 
+    fn stat_in(&self, directory: BorrowedFd, name: &OsStr, path: &Path) -> Result<Stat> {
+        match self.scratch.locate(path) {
+            Some(stored) => fs::stat(&stored),
+            None => self.disk.stat_in(directory, name, path),
+        }
+    }
+
     fn list(
         &self,
         directory: &Path,
@@ -223,7 +230,8 @@ impl Disk for View {
                     .next
                     .saturating_add(SCRATCH_POSITIONS)
                     .min(LAST_POSITION);
-                scratch.iter().any(|(name, _)| name == entry.name) || visit(Entry { next, ..entry })
+                let is_covered = scratch.iter().any(|(name, _)| name == entry.name);
+                (is_covered || visit(Entry { next, ..entry })) && entry.next != LAST_POSITION
             },
         )
     }

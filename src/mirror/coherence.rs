@@ -38,7 +38,8 @@ impl Mirror {
         let watcher = self.watches.watcher.as_ref();
         let mut is_behind = false;
         loop {
-            let has_timed_work = self.chores.run(self) | self.poll_open_files();
+            let has_timed_work =
+                self.chores.run(self) | self.poll_open_files() | self.recent.expire();
             let sources = [
                 Some(self.chores.bell()),
                 watcher.map(|watcher| watcher.descriptor()),
@@ -244,6 +245,7 @@ impl Mirror {
                 .is_ok_and(|node| node.is(&real) && !node.pinned)
         {
             nodes.attach(id, to.0, &to.1);
+            nodes.strays.insert(id);
             nodes
                 .handles_within(id)
                 .iter()

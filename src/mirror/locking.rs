@@ -15,7 +15,6 @@ use super::handle::Handle;
 use super::lock_table::{Asker, FileLocks};
 use super::{HandleId, Mirror, NodeId};
 use crate::disk::Disk;
-use crate::policy::{Act, Outcome};
 use crate::sys::fs::lock::{self, Mode, Range};
 use crate::sys::fs::{self, Identity};
 
@@ -279,7 +278,7 @@ impl Mirror {
     fn is_writable(&self, id: NodeId) -> bool {
         let path = self.nodes.lock().path(id);
         path.is_ok_and(|path| {
-            self.gate.policy().judge(&path, Act::Modify).outcome == Outcome::Allow
+            self.gate.is_freely_writable(&path)
                 && self.view.stat(&path).is_ok_and(|real| !real.is_shared())
         })
     }

@@ -27,7 +27,8 @@ impl Mirror {
     pub fn lookup(&self, thread: u32, parent: NodeId, name: &OsStr) -> Result<Found> {
         let _still = self.paths.read();
         let path = self.nodes.lock().child_path(parent, name)?;
-        let real = match self.view.stat(&path) {
+        let glimpsed = self.glimpse(thread, parent, name, &path);
+        let real = match glimpsed.map_or_else(|| self.view.stat(&path), Ok) {
             Ok(real) => real,
             Err(errno) => return self.miss(thread, parent, name, errno),
         };
@@ -35,6 +36,9 @@ impl Mirror {
             self.gate
                 .log()
                 .note_socket(&path, &self.gate.callers().identify(thread));
+        }
+        if !real.is_dir() && glimpsed.is_none() {
+            self.hold_directory(parent, &path);
         }
         self.enter(parent, name, real).map(Found::Entry)
     }
@@ -68,6 +72,8 @@ impl Mirror {
             None => self.add_node(&mut nodes, parent, name, &real)?,
         };
         nodes.refer(id, &real)?;
+        // The kernel moves a directory to the name under which it is found.
+        nodes.strays.remove(&id);
         let other_name = (kept.is_none() && real.is_shared() && id != inode).then_some(inode);
         other_name
             .filter(|other| nodes.get(*other).is_ok_and(|node| node.is(&real)))
@@ -82,12 +88,11 @@ impl Mirror {
             self.chores.doubt_name(parent, name);
         }
         if let Some(path) = new_directory
-            && self.watch(id, &path)
+            && let Some(directory) = self.watch(id, &path)
         {
             // It may have changed before the watch began.
-            real = self
-                .view
-                .stat(&path)
+            let now = self.view.stat_in(directory.as_fd(), ".".as_ref(), &path);
+            real = now
                 .ok()
                 .filter(|now| now.identity == real.identity)
                 .unwrap_or(real);
@@ -197,13 +202,17 @@ impl Mirror {
         add: &mut dyn FnMut(&OsStr, u64, &Entry) -> bool,
     ) -> Result<()> {
         let _still = self.paths.read();
-        let path = self.nodes.lock().path(id)?;
+        let nodes = self.nodes.lock();
+        let (path, device) = (nodes.path(id)?, nodes.get(id)?.identity.device);
+        drop(nodes);
         self.view.list(&path, from, &mut |found| {
             let is_dots = found.name == "." || found.name == "..";
-            let entered = (found.stat)().and_then(|real| match is_dots {
-                true => Ok(self.unreferenced(self.presenter.inode(real.identity), Kind::Directory)),
-                false => self.enter(id, found.name, real),
-            });
+            let dots = |real| self.unreferenced(self.presenter.inode(real), Kind::Directory);
+            let entered = match (is_dots, found.inode) {
+                (true, 0) => (found.stat)().map(|real| dots(real.identity)),
+                (true, inode) => Ok(dots(Identity { device, inode })),
+                (false, _) => (found.stat)().and_then(|real| self.enter(id, found.name, real)),
+            };
             let entry = match entered {
                 Ok(entry) => entry,
                 Err(Errno::ENOENT) => return true,

@@ -13,6 +13,7 @@ mod looking;
 mod nodes;
 mod opening;
 mod pages;
+mod recent;
 mod setting;
 mod transfer;
 mod watches;
@@ -32,6 +33,7 @@ use cache::Chores;
 use locking::Locks;
 use nodes::Nodes;
 use pages::Turnstiles;
+use recent::Recent;
 use watches::Watches;
 
 pub use attributes::{Attributes, Entry};
@@ -65,6 +67,7 @@ pub struct Mirror {
     /// beneath the directory between its verdict and the move.
     paths: RwLock<()>,
     watches: Watches,
+    recent: Recent,
     chores: Chores,
     locks: Locks,
     turnstiles: Turnstiles,
@@ -97,6 +100,7 @@ impl Mirror {
             nodes: Mutex::new(Nodes::new(&root, &stat)),
             paths: RwLock::default(),
             watches: Watches::new(),
+            recent: Recent::new(),
             chores: Chores::new().context("cannot make a pipe")?,
             locks: Locks::default(),
             turnstiles: Turnstiles::default(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::Result;
 use nix::errno::Errno;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::attributes::Stamp;
 use super::handle::{Handle, HandleId};
@@ -101,6 +102,8 @@ pub(super) struct Nodes {
     shared: FxHashMap<Identity, Vec<NodeId>>,
     /// The node that each thread was last told is stale, until its system call tries again.
     pub stale_opens: FxHashMap<u32, NodeId>,
+    /// Directories that were moved outside, and that the kernel may still reach by their old names.
+    pub strays: FxHashSet<NodeId>,
     next_synthetic: NodeId,
 }
 
@@ -116,6 +119,7 @@ impl Nodes {
             handles: FxHashMap::default(),
             shared: FxHashMap::default(),
             stale_opens: FxHashMap::default(),
+            strays: FxHashSet::default(),
             next_synthetic: FIRST_SYNTHETIC,
         }
     }
@@ -156,6 +160,19 @@ impl Nodes {
         self.get(id).is_ok_and(Node::is_watched)
     }
 
+    /// The node, and the directories above it.
+    fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let parent = |id: &NodeId| {
+            let node = self.get(*id).ok()?;
+            node.attached.then_some(node.parent)
+        };
+        std::iter::successors(Some(id), parent)
+    }
+
+    pub fn is_astray(&self, id: NodeId) -> bool {
+        !self.strays.is_empty() && self.lineage(id).any(|above| self.strays.contains(&above))
+    }
+
     pub fn path(&self, id: NodeId) -> Result<PathBuf> {
         self.path_with(id, None)
     }
@@ -173,7 +190,7 @@ impl Nodes {
     }
 
     fn path_with(&self, mut id: NodeId, last: Option<&OsStr>) -> Result<PathBuf> {
-        let mut names = Vec::with_capacity(16);
+        let mut names = SmallVec::<[&OsStr; 24]>::new();
         names.extend(last);
         while id != 0 {
             let node = self.get(id)?;
@@ -183,9 +200,15 @@ impl Nodes {
             names.push(&node.name);
             id = node.parent;
         }
-        let mut path = PathBuf::with_capacity(names.iter().map(|name| name.len() + 1).sum());
-        path.extend(names.iter().rev());
-        Ok(path)
+        // `PathBuf::push` parses each name, which shows in every request.
+        let mut path = OsString::with_capacity(names.iter().map(|name| name.len() + 1).sum());
+        for name in names.iter().rev() {
+            if path.len() > "/".len() {
+                path.push("/");
+            }
+            path.push(name);
+        }
+        Ok(path.into())
     }
 
     /// A new node that is in no directory yet, with `wanted` as its id if that is free.
@@ -289,6 +312,7 @@ impl Nodes {
         {
             self.detach(id);
             self.unmark_shared(id);
+            self.strays.remove(&id);
             let watch = self
                 .nodes
                 .remove(&id)
@@ -334,20 +358,11 @@ impl Nodes {
 
     /// The handles on the node and, for a directory, on anything beneath it.
     pub fn handles_within(&self, top: NodeId) -> Vec<Arc<Handle>> {
-        let is_within = |id| {
-            let parent = |id: &NodeId| {
-                self.get(*id)
-                    .ok()
-                    .filter(|node| node.attached)
-                    .map(|node| node.parent)
-            };
-            std::iter::successors(Some(id), parent).any(|ancestor| ancestor == top)
-        };
         match self.get(top) {
             Ok(node) if node.directory.is_none() => node.open.clone(),
             _ => self
                 .handles()
-                .filter(|handle| is_within(handle.node))
+                .filter(|handle| self.lineage(handle.node).any(|above| above == top))
                 .cloned()
                 .collect(),
         }

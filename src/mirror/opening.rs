@@ -32,11 +32,13 @@ impl Mirror {
         let (identity, size, attached) = (node.identity, node.shown_size, node.attached);
         // Only `/proc/self/fd` leads to the same stale node twice.
         let via_descriptor = node.open.first().filter(|_| stale == Some(id)).cloned();
+        let is_astray = nodes.is_astray(id);
         drop(nodes);
 
         let found = path.and_then(|path| Ok((self.probe(who, &path, flags)?, path)));
         let is_same = matches!(&found, Ok(((_, real), _)) if attached && real.identity == identity);
         let is_current = is_same
+            && !is_astray
             && matches!(&found, Ok(((_, real), _)) if real.size == size || flags.contains(OFlag::O_TRUNC));
         match (found, via_descriptor) {
             (Err(errno), _)

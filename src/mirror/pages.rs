@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::attributes::Stamp;
 use super::handle::{Backing, Handle};
 use super::{HandleId, Mirror, NodeId};
-use crate::policy::{Act, Outcome};
+use crate::policy::Act;
 use crate::sys::fs::Stat;
 
 /// A file up to this size goes to the kernel with its first open. That saves a READ, and the
@@ -121,7 +121,7 @@ impl Mirror {
         let is_wanted =
             real.size >= LENT_BYTES && !handle.can_write() && self.kernel.get()?.takes_loans();
         let path = is_wanted.then(|| self.nodes.lock().path(handle.node).ok())??;
-        let is_refused = self.gate.policy().judge(&path, Act::Modify).outcome == Outcome::Deny;
+        let is_refused = self.gate.policy().refuses(&path, Act::Modify);
         let file = is_refused.then(|| handle.backing.read().file.try_clone().ok())??;
         Some(Loan(Arc::new((file, OnceLock::new()))))
     }

@@ -64,21 +64,22 @@ impl Watches {
 }
 
 impl Mirror {
-    /// Watches the directory now at `path`, in place of any that the node had. Says if it could.
-    pub(super) fn watch(&self, id: NodeId, path: &Path) -> bool {
+    /// Watches the directory now at `path`, in place of any that the node had, and returns it.
+    pub(super) fn watch(&self, id: NodeId, path: &Path) -> Option<OwnedFd> {
         let opened = self
             .view
             .locate(path)
-            .and_then(|real| fs::open(&real, OFlag::O_DIRECTORY, 0));
-        let watch = opened
+            .and_then(|real| fs::open(&real, OFlag::O_DIRECTORY, 0))
             .ok()
-            .filter(|directory| fs::volume(directory) == Ok(Volume::Local))
-            .and_then(|directory| self.watches.add(&directory, id));
+            .filter(|directory| fs::volume(directory) == Ok(Volume::Local));
+        let watch = opened
+            .as_ref()
+            .and_then(|directory| self.watches.add(directory, id));
         let unused = match self.nodes.lock().directory_mut(id) {
             Some(directory) => std::mem::replace(&mut directory.watch, watch),
             None => watch,
         };
         unused.inspect(|unused| self.watches.remove(*unused, id));
-        watch.is_some()
+        watch.and(opened)
     }
 }

@@ -28,7 +28,6 @@ type Result<'p, T> = std::result::Result<T, Halt<'p>>;
 
 impl Gate {
     /// Whether the file at `path` may be written in place, with no question and no vetting.
-    #[allow(dead_code)]
     pub(crate) fn is_freely_writable(&self, path: &Path) -> bool {
         self.policy().is_freely_writable(path)
     }

@@ -118,12 +118,21 @@ pub fn with_umask<T>(mode: u32, umask: u32, create: impl FnOnce(u32) -> T) -> T 
     {
         use nix::sched::{CloneFlags, unshare};
         use nix::sys::stat::umask as set_umask;
-        thread_local!(static HAS_OWN_UMASK: bool = unshare(CloneFlags::CLONE_FS).is_ok());
-        if HAS_OWN_UMASK.with(|own| *own) {
-            let previous = set_umask(Mode::from_bits_truncate(umask));
-            let created = create(mode);
-            set_umask(previous);
-            return created;
+        thread_local!(static OWN_UMASK: Option<Mode> = unshare(CloneFlags::CLONE_FS).ok().map(|()| {
+            let own = set_umask(Mode::all());
+            set_umask(own);
+            own
+        }));
+        let wanted = Mode::from_bits_truncate(umask);
+        match OWN_UMASK.with(|own| *own) {
+            Some(own) if own == wanted => return create(mode),
+            Some(own) => {
+                set_umask(wanted);
+                let created = create(mode);
+                set_umask(own);
+                return created;
+            }
+            None => {}
         }
     }
     create(mode & !umask)
