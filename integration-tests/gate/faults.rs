@@ -62,7 +62,8 @@ fn a_full_disk_under_the_repo_is_enospc_and_passes() {
 #[test]
 fn a_change_is_refused_while_the_log_file_is_full() {
     let world = World::new();
-    let mut session = session_after(&world, &small_disk_at("~/logs"), "--log ~/logs/run");
+    let options = "--log ~/logs/run --fail-on-deny";
+    let mut session = session_after(&world, &small_disk_at("~/logs"), options);
     let filler = outside(&world, &session, "~/logs/filler");
     fill(&world, &filler);
     let made = mkdir_until_refused(&mut session);
@@ -73,7 +74,8 @@ fn a_change_is_refused_while_the_log_file_is_full() {
     let lines = world.read(outside(&world, &session, "~/logs/run"));
     let last_line = lines.lines().next_back().unwrap();
     world.parse_log(last_line).allowed("mkdir", "afterwards");
-    session.finish().stderr_has("No space left");
+    let outcome = session.finish().exits(123);
+    outcome.stderr_has("1 refused").stderr_has("No space left");
 }
 
 #[test]
@@ -238,7 +240,7 @@ fn assert_outside_edits_show(world: &World, mut session: Session) {
     std::thread::sleep(std::time::Duration::from_secs(1));
     session.sh("ls src").prints("a.rs\nb.rs\nc.rs");
     session.sh("test -e src/c.rs").succeeds();
-    session.finish().succeeds();
+    session.finish().succeeds().stderr_has("ran out of watches");
 }
 
 #[test]
@@ -283,7 +285,7 @@ fn outside_edits_show_after_the_watch_queue_overflows() {
         session.sh(look).text() == "b.rs\nc.rs"
     });
     session.sh("echo x >> ~/.bashrc").fails();
-    session.finish().succeeds();
+    session.finish().succeeds().stderr_has("queue overflowed");
 }
 
 #[test]

@@ -1,18 +1,13 @@
 //! The bytes of one line of the log.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::record::{Decision, FORMAT_VERSION};
 use super::{Caller, Event, Op, Parent};
-use crate::text::steers_terminal;
+use crate::text::{spellings, write_json};
 
 /// How many verdicts a line stands for.
 #[derive(Clone, Copy)]
@@ -122,47 +117,8 @@ pub(super) fn encode_caller(caller: &Caller) -> Vec<u8> {
     json
 }
 
-/// `path` as text, and its exact bytes in base64 if the text loses some.
-fn spellings(path: Option<&Path>) -> (Option<Cow<'_, str>>, Option<String>) {
-    let Some(path) = path else {
-        return (None, None);
-    };
-    match path.to_str() {
-        Some(text) => (Some(text.into()), None),
-        None => (
-            Some(path.to_string_lossy()),
-            Some(BASE64_STANDARD.encode(path.as_os_str().as_bytes())),
-        ),
-    }
-}
-
 fn append_json(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    value
-        .serialize(&mut serde_json::Serializer::with_formatter(bytes, Inert))
-        .expect("strings and numbers always serialise into memory");
-}
-
-/// Also escapes what JSON permits but a terminal acts on, so that `cat` of a log is safe.
-struct Inert;
-
-impl serde_json::ser::Formatter for Inert {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        const DELETE: u8 = 0x7f;
-        if text.is_ascii() && !text.as_bytes().contains(&DELETE) {
-            return out.write_all(text.as_bytes());
-        }
-        text.chars().try_for_each(|character| {
-            if steers_terminal(character) {
-                write!(out, "\\u{:04x}", u32::from(character))
-            } else {
-                write!(out, "{character}")
-            }
-        })
-    }
+    write_json(bytes, value).expect("strings and numbers always serialise into memory");
 }
 
 fn to_the_millisecond<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {

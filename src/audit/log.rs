@@ -59,6 +59,11 @@ impl Log {
         self.0.lock().tally.add_socket(path, caller);
     }
 
+    /// Remembers, for the summary, a fault that the session carries on through.
+    pub fn note_trouble(&self, trouble: &'static str) {
+        self.0.lock().tally.troubles.insert(trouble);
+    }
+
     /// Writes the counts that are still open, and sums up the session.
     pub fn finish(&self) -> Tally {
         let state = &mut *self.0.lock();
@@ -76,7 +81,14 @@ impl State {
             .try_for_each(|sink| sink.append(&self.line));
         match &written {
             Ok(()) => self.tally.add(event),
-            Err(error) => self.note_failure(error),
+            Err(error) => {
+                self.note_failure(error);
+                self.tally.add(&Event {
+                    allowed: false,
+                    rule: "its record could not be written",
+                    ..*event
+                });
+            }
         }
         written
     }

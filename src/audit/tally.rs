@@ -1,5 +1,6 @@
 //! What a session's verdicts add up to, in bounded memory.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,8 @@ pub struct Tally {
     pub sockets: Vec<(PathBuf, Caller)>,
     /// How many records could not be written, and the first cause.
     pub unwritten: Option<(u64, String)>,
+    /// Faults that the session carried on through.
+    pub troubles: BTreeSet<&'static str>,
     rows: FxHashMap<u64, usize>,
     hasher: RandomState,
 }

@@ -247,7 +247,9 @@ fn refusal(error: &io::Error) -> anyhow::Error {
     let way_on = match error.kind() {
         io::ErrorKind::QuotaExceeded => "raise WRITEWARD_QUOTA",
         io::ErrorKind::StorageFull => "free space with `writeward gc`",
-        io::ErrorKind::PermissionDenied => "make the file readable",
+        io::ErrorKind::PermissionDenied => {
+            "make the file readable and the state directory writable"
+        }
         _ => "check the state directory",
     };
     anyhow!(

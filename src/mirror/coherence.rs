@@ -15,6 +15,9 @@ use crate::disk::Disk;
 use crate::sys::fs::watch::{Event, What};
 use crate::sys::fs::{Kind, Stat};
 
+const OVERFLOWED: &str = "inotify's queue overflowed, so every cached file was checked again; raise \
+    fs.inotify.max_queued_events if that recurs";
+
 /// The session's own writes raise events too, so they are left to gather and be merged.
 const GATHER: Duration = Duration::from_millis(10);
 const POLL_MILLIS: u8 = 50;
@@ -35,7 +38,7 @@ struct News {
 
 impl Mirror {
     pub(super) fn keep_coherent(&self) {
-        let watcher = self.watches.watcher.as_ref();
+        let watcher = self.watches.watcher.as_ref().ok();
         let mut is_behind = false;
         loop {
             let has_timed_work =
@@ -81,7 +84,7 @@ impl Mirror {
             Event::Changed { watch, name, what } => (watch, name, what),
             Event::Ended(watch) => return news.ended.extend(self.watches.nodes(watch)),
             Event::Lost => {
-                tracing::debug!("the watch queue overflowed; checking every node");
+                self.gate.log().note_trouble(OVERFLOWED);
                 let directories: Vec<_> = self.nodes.lock().directories().collect();
                 return directories
                     .into_iter()

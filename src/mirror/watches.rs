@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -12,8 +13,11 @@ use crate::disk::Disk;
 use crate::sys::fs::watch::{Watch, Watcher};
 use crate::sys::fs::{self, Volume};
 
+const EXHAUSTED: &str = "inotify ran out of watches, so changes made outside took up to a second to \
+    show; raise fs.inotify.max_user_watches or max_user_instances";
+
 pub(super) struct Watches {
-    pub watcher: Option<Watcher>,
+    pub watcher: nix::Result<Watcher>,
     /// One real directory can be several nodes, through a bind mount or while it is moved.
     directories: Mutex<FxHashMap<Watch, Vec<NodeId>>>,
     allowance: usize,
@@ -22,7 +26,7 @@ pub(super) struct Watches {
 impl Watches {
     pub fn new() -> Self {
         Self {
-            watcher: Watcher::new().ok(),
+            watcher: Watcher::new(),
             directories: Mutex::default(),
             // The user's editor needs watches too.
             allowance: Watcher::allowance() / 2,
@@ -38,14 +42,18 @@ impl Watches {
     }
 
     /// The lock spans the call, so that `remove` cannot end a watch that is just being shared.
-    fn add(&self, directory: &OwnedFd, node: NodeId) -> Option<Watch> {
+    fn add(&self, directory: &OwnedFd, node: NodeId) -> nix::Result<Watch> {
         let mut directories = self.directories.lock();
         if directories.len() >= self.allowance {
-            return None;
+            return Err(Errno::ENOSPC);
         }
-        let watch = self.watcher.as_ref()?.add(directory).ok()?;
+        let watch = self
+            .watcher
+            .as_ref()
+            .map_err(|error| *error)?
+            .add(directory)?;
         directories.entry(watch).or_default().push(node);
-        Some(watch)
+        Ok(watch)
     }
 
     pub fn remove(&self, watch: Watch, node: NodeId) {
@@ -57,8 +65,8 @@ impl Watches {
         if nodes.is_empty() {
             directories.remove(&watch);
             self.watcher
-                .as_ref()
-                .inspect(|watcher| watcher.remove(watch));
+                .iter()
+                .for_each(|watcher| watcher.remove(watch));
         }
     }
 }
@@ -72,9 +80,11 @@ impl Mirror {
             .and_then(|real| fs::open(&real, OFlag::O_DIRECTORY, 0))
             .ok()
             .filter(|directory| fs::volume(directory) == Ok(Volume::Local));
-        let watch = opened
-            .as_ref()
-            .and_then(|directory| self.watches.add(directory, id));
+        let watch = (opened.as_ref()).map(|directory| self.watches.add(directory, id));
+        if let Some(Err(Errno::ENOSPC | Errno::EMFILE)) = watch {
+            self.gate.log().note_trouble(EXHAUSTED);
+        }
+        let watch = watch.and_then(Result::ok);
         let unused = match self.nodes.lock().directory_mut(id) {
             Some(directory) => std::mem::replace(&mut directory.watch, watch),
             None => watch,

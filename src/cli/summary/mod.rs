@@ -23,6 +23,7 @@ pub fn print(report: &Report, failed: bool) {
     let mut details = refusals(tally, places, palette);
     details.extend(hints::all(report, failed));
     details.extend(scratch_files(&report.leftovers, places));
+    details.extend(tally.troubles.iter().map(ToString::to_string));
     if let Some((count, cause)) = &tally.unwritten {
         let records = plural(*count, "record");
         details.push(format!(
