@@ -1,21 +1,17 @@
-//! Requests that only look: names, attributes, listings and links.
+//! Looks up names, and tells the kernel their nodes and attributes.
 
-use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::sys::statvfs::Statvfs;
-use nix::unistd::AccessFlags;
 
 use super::attributes::{Stamp, ttl};
-use super::nodes::{Nodes, ROOT};
+use super::nodes::Nodes;
 use super::{Attributes, Entry, HandleId, Mirror, NodeId};
 use crate::disk::Disk;
-use crate::sys::fs::{self, Identity, Kind, Stat, xattr};
+use crate::sys::fs::{Kind, Stat};
 
 pub enum Found {
     Entry(Entry),
@@ -192,147 +188,5 @@ impl Mirror {
         let path = nodes.last_path(id)?;
         drop(nodes);
         self.view.stat(&path)
-    }
-
-    /// Calls `add` with each name, its position and its entry, until it says that it has no room.
-    pub fn list(
-        &self,
-        id: NodeId,
-        from: u64,
-        add: &mut dyn FnMut(&OsStr, u64, &Entry) -> bool,
-    ) -> Result<()> {
-        let _still = self.paths.read();
-        let nodes = self.nodes.lock();
-        let (path, device) = (nodes.path(id)?, nodes.get(id)?.identity.device);
-        drop(nodes);
-        self.view.list(&path, from, &mut |found| {
-            let is_dots = found.name == "." || found.name == "..";
-            let dots = |real| self.unreferenced(self.presenter.inode(real), Kind::Directory);
-            let entered = match (is_dots, found.inode) {
-                (true, 0) => (found.stat)().map(|real| dots(real.identity)),
-                (true, inode) => Ok(dots(Identity { device, inode })),
-                (false, _) => (found.stat)().and_then(|real| self.enter(id, found.name, real)),
-            };
-            let entry = match entered {
-                Ok(entry) => entry,
-                Err(Errno::ENOENT) => return true,
-                // A directory can be readable and not searchable. The kernel lists an entry that
-                // claims to be the root, and keeps nothing of it.
-                Err(_) => self.unreferenced(ROOT, found.kind.unwrap_or_default()),
-            };
-            let had_room = add(found.name, found.next, &entry);
-            if !had_room && !is_dots {
-                self.forget(entry.node, 1);
-            }
-            had_room
-        })?;
-        if !self.nodes.lock().is_watched(id) {
-            self.chores.limit_listing(id);
-        }
-        Ok(())
-    }
-
-    fn unreferenced(&self, inode: u64, kind: Kind) -> Entry {
-        let stat = Stat {
-            identity: Identity { device: 0, inode },
-            kind,
-            ..Stat::default()
-        };
-        Entry {
-            node: inode,
-            attributes: Attributes {
-                stat,
-                ttl: Duration::ZERO,
-            },
-            ttl: Duration::ZERO,
-        }
-    }
-
-    /// Like `list`, for a kernel that takes only each name's inode number and kind.
-    pub fn list_names(
-        &self,
-        id: NodeId,
-        from: u64,
-        add: &mut dyn FnMut(&OsStr, u64, &Stat) -> bool,
-    ) -> Result<()> {
-        let _still = self.paths.read();
-        let path = self.nodes.lock().path(id)?;
-        self.view
-            .list(&path, from, &mut |found| match (found.stat)() {
-                Ok(real) => add(found.name, found.next, &self.presenter.show(&real)),
-                Err(_) => true,
-            })
-    }
-
-    pub fn read_link(&self, id: NodeId) -> Result<OsString> {
-        let path = self.nodes.lock().last_path(id)?;
-        self.gate.note_link(&path);
-        self.at_real_path(id, |real| match fs::read_link(real) {
-            Err(Errno::EINVAL) => Err(Errno::ESTALE),
-            target => target,
-        })
-    }
-
-    /// The real disk's answer. The policy's comes when the write is tried, so that it is logged.
-    pub fn access(&self, id: NodeId, wanted: AccessFlags) -> Result<()> {
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        match self.at_real_path(id, |real| fs::access(real, wanted)) {
-            // It is open but has no name, or it is the mirror's own mount point.
-            Err(Errno::ENOENT) => self.attributes(id, None).map(drop),
-            answer => answer,
-        }
-    }
-
-    pub fn statfs(&self, id: NodeId) -> Result<Statvfs> {
-        let of = |id| self.with_inode(id, |inode| nix::sys::statvfs::fstatvfs(inode));
-        of(id).or_else(|_| of(ROOT))
-    }
-
-    pub fn get_xattr(
-        &self,
-        thread: u32,
-        id: NodeId,
-        name: &OsStr,
-        value: &mut [u8],
-    ) -> Result<usize> {
-        // These can hold what the contents do; the others are asked for by every `ls -l`.
-        if name.as_bytes().starts_with(b"user.") {
-            let path = self.nodes.lock().last_path(id)?;
-            self.gate.admit_read(thread, &path)?;
-        }
-        self.with_inode(id, |inode| xattr::get(inode, name, value))
-    }
-
-    pub fn list_xattrs(&self, id: NodeId, names: &mut [u8]) -> Result<usize> {
-        self.with_inode(id, |inode| xattr::list(inode, names))
-    }
-
-    pub fn sync_directory(&self, id: NodeId) -> Result<()> {
-        let directory =
-            self.at_real_path(id, |real| fs::open(real, nix::fcntl::OFlag::O_DIRECTORY, 0))?;
-        nix::unistd::fsync(directory)
-    }
-
-    fn at_real_path<T>(&self, id: NodeId, act: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let _still = self.paths.read();
-        let path = self.nodes.lock().last_path(id)?;
-        act(&self.view.locate(&path)?)
-    }
-
-    fn with_inode<T>(&self, id: NodeId, act: impl FnOnce(BorrowedFd) -> Result<T>) -> Result<T> {
-        let open = self
-            .nodes
-            .lock()
-            .get(id)?
-            .open
-            .iter()
-            .find(|open| !open.is_displaced())
-            .cloned();
-        match open {
-            Some(open) => act(open.backing.read().file.as_fd()),
-            None => act(self.at_real_path(id, fs::pin)?.as_fd()),
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Serves a tree by node and handle, as the kernel asks for it. Every change goes through the gate.
 
+mod asking;
 mod attributes;
 mod cache;
 mod coherence;
@@ -7,6 +8,7 @@ mod entries;
 mod handle;
 mod held;
 mod links;
+mod listing;
 mod lock_table;
 mod locking;
 mod looking;
