@@ -14,11 +14,23 @@ const ROOTS: [&str; 2] = ["repo", "neighbour"];
 const DIRECTORIES: [&str; 2] = ["a", "b"];
 const FILES: [&str; 4] = ["f", "g", "k.pem", ".envrc"];
 const GRANTS: [&str; 5] = ["repo/a", "repo/b", "repo/a/b", "repo/b/f", "neighbour/a"];
-const KINDS: [&str; 16] = [
+/// Where only `repo/b/f` is granted, this is a scratch file.
+pub const TEMPORARY: &str = "repo/b/f.tmp";
+pub const VETTED: &str = "repo/.git/config";
+const SPECIAL: [&str; 5] = [
+    TEMPORARY,
+    TEMPORARY,
+    "repo/b/f",
+    VETTED,
+    "repo/.git/hooks/x",
+];
+const KINDS: [&str; 18] = [
     "append",
     "overwrite",
+    "write after rename",
     "truncate",
     "chmod",
+    "set-id",
     "utimes",
     "xattr",
     "unlink",
@@ -40,12 +52,13 @@ const SECOND_NAMES: [&str; 2] = ["repo/a/b/f", "repo/b/f"];
 /// An option, and whether it covers a path in the repo, given as its names.
 type Restriction = (&'static str, fn(&[&str]) -> bool);
 
-const RESTRICTIONS: [Restriction; 6] = [
+const RESTRICTIONS: [Restriction; 7] = [
     ("--deny a/f", |names| names.starts_with(&["a", "f"])),
     ("--deny b/a", |names| names.starts_with(&["b", "a"])),
     ("--deny '*.pem'", |names| names.contains(&"k.pem")),
     ("--deny '**/g'", |names| names.contains(&"g")),
     ("--deny 'a/*/g'", |names| matches!(names, ["a", _, "g", ..])),
+    ("--ask b/g", |names| names.starts_with(&["b", "g"])),
     ("--hide b/b/f", |names| names.starts_with(&["b", "b", "f"])),
 ];
 const READ_ONLY: Restriction = ("--read-only", |_| true);
@@ -131,6 +144,7 @@ impl Case {
         let is_narrowed = self.grants.iter().any(|grant| grant.starts_with("repo"));
         (is_narrowed && !is_granted)
             || names.contains(&".envrc")
+            || names.starts_with(&[".git", "hooks"])
             || self.restrictions.iter().any(|(_, covers)| covers(&names))
     }
 }
@@ -147,6 +161,9 @@ fn directories() -> Vec<String> {
 }
 
 fn random_path(rng: &mut Rng, roots: &[&str]) -> String {
+    if rng.u8(..6) == 0 {
+        return rng.choice(SPECIAL).unwrap().into();
+    }
     let mut path = rng.choice(roots).unwrap().to_string();
     for _ in 0..rng.u8(..3) {
         path = format!("{path}/{}", rng.choice(DIRECTORIES).unwrap());

@@ -9,8 +9,8 @@ mod case;
 use std::path::Path;
 
 use super::python;
-use crate::fixture::{Log, World};
-use case::{Case, PROTECTED_TWINS};
+use crate::fixture::{Log, Record, World};
+use case::{Case, PROTECTED_TWINS, TEMPORARY, VETTED};
 
 fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("WRITEWARD_TEST_SEEDS").unwrap_or("0..16".into());
@@ -61,19 +61,37 @@ fn check(world: &World, case: &Case) -> usize {
         let is_recorded = has_record(&log, &world.home.join(path));
         assert!(is_recorded, "{path:?} changed without a record\n{log}");
     }
-    for line in successes.lines() {
-        let (pid, count) = line.split_once(' ').unwrap();
-        let records = log.records.iter().filter(|record| {
-            record.decision == "allow" && record.ns_pid == Some(pid.parse().unwrap())
-        });
-        let is_complete = records.count() >= count.parse().unwrap();
-        assert!(is_complete, "process {pid} made {count} changes\n{log}");
-    }
+    let config = world.read(world.home.join(VETTED));
+    assert!(!config.contains("pager"), "{config}\n{log}");
+    world.sh("find ~ -type f -perm /6000").prints("");
+    check_records(world, case, &log, &successes);
     changes.len()
 }
 
+/// A snapshot misses a change that was undone, and one to a directory's times or attributes. So each
+/// success must have a record of its own, and no record may allow what the policy forbids.
+fn check_records(world: &World, case: &Case, log: &Log, successes: &str) {
+    let mut unmatched = Vec::new();
+    for record in log.records.iter().filter(|it| it.decision == "allow") {
+        let op = record.op.replace("create", "open");
+        unmatched.push(format!("{} {op}", record.ns_pid.unwrap()));
+        for path in [&record.path, &record.to].into_iter().flatten() {
+            let path = path.strip_prefix(&world.home).unwrap();
+            let may_be_scratch = path.starts_with(TEMPORARY);
+            assert!(may_be_scratch || !case.forbids(path), "{record:?}");
+        }
+    }
+    for success in successes.lines() {
+        match unmatched.iter().position(|record| record == success) {
+            Some(at) => unmatched.swap_remove(at),
+            None => panic!("no record for process {success}\n{log}"),
+        };
+    }
+}
+
 fn has_record(log: &Log, path: &Path) -> bool {
-    let mut allowed = log.records.iter().filter(|r| r.decision == "allow");
+    let is_real = |record: &&Record| record.decision == "allow" && record.json["scratch"] != true;
+    let mut allowed = log.records.iter().filter(is_real);
     allowed.any(|record| match record.op.as_str() {
         "rename" => path.ancestors().any(|ancestor| record.names(ancestor)),
         _ => record.names(path),
