@@ -10,7 +10,7 @@ use super::glob;
 use super::index::Subject;
 use super::load::Compiler;
 use super::pattern::{Pattern, Segment};
-use super::verdict::{Act, Outcome, RuleKind};
+use super::verdict::{Act, Outcome};
 
 const RESTRICTIONS: [Effect; 5] = [
     Effect::Hide,
@@ -25,8 +25,7 @@ impl Policy {
     /// that changes nothing. The kernel reads a symlink before it follows it, so asking then is in time.
     pub fn through_link(&self, link: &Path) -> Option<Policy> {
         // What a restriction names or leads through is also where no symlink may be put.
-        let placing = self.judge(link, Act::PlaceSpecial);
-        if placing.outcome == Outcome::Allow {
+        if self.judge(link, Act::PlaceSpecial).outcome == Outcome::Allow {
             return None;
         }
         let restrictions = self.index.with(link, |subject, hits| {
@@ -41,11 +40,8 @@ impl Policy {
                     .filter(|clause| RESTRICTIONS.contains(&clause.effect));
                 found.extend(clauses.flat_map(|clause| from_here(clause, subject)));
             }
-            if self
-                .checkout_protection(subject, hits, Act::PlaceSpecial)
-                .is_some()
-                && placing.rule.kind == RuleKind::Protection
-            {
+            let protection = self.checkout_protection(subject, hits, Act::PlaceSpecial);
+            if protection.is_some() && !hits.covered(Effect::Unprotect) {
                 found.extend(self.protected_from_here(subject));
             }
             found

@@ -26,7 +26,7 @@ impl Policy {
         let kept = self
             .clauses()
             .iter()
-            .filter(|clause| clause.rule.text != text || clause.pattern != pattern);
+            .filter(|clause| clause.rule.text != text);
         let kept = kept.filter(|clause| {
             clause.effect != Effect::Revoked || !pattern.includes(&clause.pattern)
         });

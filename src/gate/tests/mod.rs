@@ -141,11 +141,11 @@ impl Door {
         let path = self.path(name);
         let subject = stat(&path).ok();
         let other_names: Vec<_> = other_names.iter().map(|name| self.path(name)).collect();
-        let request = Request {
-            subject: subject.as_ref(),
-            other_names: &other_names,
-            ..Request::new(&self.who, &path, operation)
-        };
+        let mut request = Request::new(&self.who, &path, operation);
+        request.other_names = &other_names;
+        if let Some(subject) = &subject {
+            request = request.on(subject);
+        }
         self.gate.admit(request, &self.tree).map(with_permit)
     }
 

@@ -159,3 +159,18 @@ impl Policy {
 fn has_head(dir: &Path) -> bool {
     fs::symlink_metadata(dir.join("HEAD")).is_ok_and(|head| !head.is_dir())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_no_further_directory_gets_a_head() {
+        let claims = Claims::default();
+        let all_but_one = (1..262_144).map(|key| (key, Holds::Code));
+        claims.by_dir.lock().extend(all_but_one);
+        assert!(claims.claim(Path::new("/last"), Holds::Head));
+        assert!(!claims.claim(Path::new("/next"), Holds::Head));
+        assert!(claims.claim(Path::new("/next"), Holds::Code));
+    }
+}

@@ -54,9 +54,7 @@ impl Policy {
             (_, Act::Remove { .. }) if removable => None,
             (Entry::Probe, Act::CreateFile | Act::PlaceSpecial) => Some(Outcome::Scratch),
             (_, Act::PlaceSpecial) => Some(Outcome::Deny),
-            (Entry::Root, _)
-                if is_dot_git && !(own && is_own) && (writes_file || act == Act::Modify) =>
-            {
+            (Entry::Root, _) if is_dot_git && !own && (writes_file || act == Act::Modify) => {
                 vet(Vetting::GitPointer)
             }
             // What such a directory holds keeps it from being moved or removed.

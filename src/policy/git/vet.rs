@@ -11,6 +11,7 @@ use super::pointer::join_plainly;
 use crate::policy::Policy;
 use crate::policy::clause::Effect;
 use crate::policy::glob;
+use crate::policy::load::Resolver;
 use crate::policy::pattern::expand;
 use crate::policy::verdict::Act;
 use crate::policy::vet::added_lines;
@@ -112,13 +113,14 @@ impl Policy {
             ),
             "core.fsmonitor" => value == b"false",
             "submodule.*.update" => !value.starts_with(b"!"),
-            key if REMOTE_KEYS.contains(&key) => self.is_harmless_remote(key, value, git_dir),
+            key if REMOTE_KEYS.contains(&key) => self.is_harmless_remote(value, git_dir),
             key => key.starts_with("color.") || HARMLESS_KEYS.iter().any(listed),
         }
     }
 
-    /// Git runs a helper for `NAME::address`, and the hooks of a repo on this machine.
-    fn is_harmless_remote(&self, key: &str, address: &[u8], git_dir: &Path) -> bool {
+    /// Git runs a helper for `NAME::address`, and the hooks of a repo on this machine. It takes
+    /// the name of a remote that it does not know for a path.
+    fn is_harmless_remote(&self, address: &[u8], git_dir: &Path) -> bool {
         if address.starts_with(b"-")
             || glob::matches(
                 b"*::*",
@@ -139,7 +141,6 @@ impl Policy {
             {
                 return true;
             }
-            None if !key.ends_with("url") && !address.contains(&b'/') => return true,
             None => address,
         };
         let local = Path::new(OsStr::from_bytes(local));
@@ -149,7 +150,8 @@ impl Policy {
             git_dir
         };
         let remote = expand(local, checkout, self.home());
-        let remote = fs::canonicalize(&remote).unwrap_or(remote);
+        // It need not exist yet.
+        let remote = Resolver::default().resolve(&remote).real;
         // In a working directory, no directory becomes a git directory without vetting.
         self.index
             .with(&remote, |subject, _| self.in_working_dir(subject))

@@ -15,11 +15,6 @@ use super::layer::{Item, Key, Layer, Source};
 use crate::policy::glob;
 use crate::text::{shell_word, short_path};
 
-#[cfg(target_os = "macos")]
-const MANAGED_DIR: &str = "/Library/Application Support/ClaudeCode";
-#[cfg(not(target_os = "macos"))]
-const MANAGED_DIR: &str = "/etc/claude-code";
-
 #[derive(Default)]
 pub struct Imported {
     pub layer: Layer,
@@ -96,7 +91,7 @@ fn settings_files(around: &Surroundings, repo: &Path, arguments: &[OsString]) ->
     let user_dir = around
         .directory("CLAUDE_CONFIG_DIR")
         .unwrap_or_else(|| around.home.join(".claude"));
-    let managed = Path::new(MANAGED_DIR);
+    let managed = &around.claude_managed_dir;
     let fragments = fs::read_dir(managed.join("managed-settings.d"))
         .into_iter()
         .flatten()

@@ -22,6 +22,7 @@ pub use compile::{Compiler, Places};
 pub use file::read_small;
 pub use layer::{Item, Key, Source};
 pub use layers::REPO_POLICY;
+pub use resolve::Resolver;
 pub use surroundings::Surroundings;
 
 use super::clause::{Clause, Effect};
@@ -34,7 +35,6 @@ use super::{Layout, Policy};
 use layers::Layers;
 use loader::Loader;
 use profile::Profile;
-use resolve::Resolver;
 
 /// The repo of the working directory, or `explicit` without symlinks.
 pub fn find_repo(explicit: Option<&Path>) -> Result<PathBuf> {

@@ -11,11 +11,17 @@ use anyhow::{Context, Result, ensure};
 use crate::policy::pattern::expand;
 use crate::text::{printable, shell_word};
 
+#[cfg(target_os = "macos")]
+const CLAUDE_MANAGED_DIR: &str = "/Library/Application Support/ClaudeCode";
+#[cfg(not(target_os = "macos"))]
+const CLAUDE_MANAGED_DIR: &str = "/etc/claude-code";
+
 pub struct Surroundings {
     pub cwd: PathBuf,
     /// Without symlinks, if it exists.
     pub home: PathBuf,
     pub system_policy: PathBuf,
+    pub claude_managed_dir: PathBuf,
     pub variables: HashMap<OsString, OsString>,
 }
 
@@ -29,6 +35,7 @@ impl Surroundings {
                 .context("cannot tell the working directory; change to one that exists")?,
             home: fs::canonicalize(&home).unwrap_or(home),
             system_policy: "/etc/writeward/policy.toml".into(),
+            claude_managed_dir: CLAUDE_MANAGED_DIR.into(),
             variables: env::vars_os().collect(),
         })
     }

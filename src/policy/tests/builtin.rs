@@ -1,5 +1,5 @@
 use super::*;
-use crate::policy::{PROTECTED_NAMES, Vetting};
+use crate::policy::PROTECTED_NAMES;
 
 #[test]
 fn protected_names_hold_at_any_depth_but_in_dependencies() {
@@ -82,131 +82,55 @@ fn credentials_and_other_agents_logins_are_hidden() {
 }
 
 #[test]
-fn profiles_follow_the_command_and_the_manifests() {
+fn a_name_is_protected_around_a_git_directory_but_not_within_one() {
     let site = Site::new();
-    let profiles = |line: &str| site.load(line).policy.profiles().join(" ");
-    assert_eq!(profiles("-- /opt/bin/claude -p codex"), "claude");
-    assert_eq!(profiles("-- npx -y @openai/codex@0.1 exec"), "codex npm");
-    assert_eq!(profiles("-- env A=b pnpm dlx @google/gemini-cli"), "gemini");
-    assert_eq!(profiles("-- echo claude"), "");
-    assert_eq!(profiles("-- npx eslint claude"), "npm");
-    site.write("Cargo.toml", "");
-    assert_eq!(profiles("--profile aider"), "aider cargo");
-    site.fails("--profile cluade", "did you mean claude");
-    site.load("--profile docs-only")
-        .allows("a/b.md")
-        .refuses("src/a.rs");
-    site.load("--profile tests-only")
-        .allows("a/tests/t.rs")
-        .refuses("src/a.rs");
-    site.load("--profile monorepo-package")
-        .allows("packages/web/x")
-        .refuses("packages/api/x packages/web/.env");
-}
-
-#[test]
-fn a_profile_grants_state_and_nothing_that_runs() {
-    let mut site = Site::new();
-    site.write("~/.cargo/registry/src/index/old-1.0/lib.rs", "");
-    site.write("~/.claude/shell-snapshots/theirs.sh", "");
-    let loaded = site.load("--profile cargo --write src -- claude");
-    loaded.allows(
-        "src/x ~/.claude/plans/p.md ~/.claude/projects/p/memory/m.md \
-        ~/.claude/plugins/store/x ~/.cargo/.package-cache",
-    );
-    loaded.refuses(
-        "x ~/.claude/settings.json ~/.claude/plugins/x ~/.claude/CLAUDE.md \
-        ~/.cargo/bin/x ~/.cargo/config.toml ~/x.tmp",
-    );
+    site.write("a/.opencode/.git/HEAD", "");
+    let loaded = site.load("");
     loaded
-        .refuses("~/.cargo/registry/src/index/old-1.0/lib.rs ~/.claude/shell-snapshots/theirs.sh");
-
-    let added = "~/.cargo/registry/src/index/new-1.0/.vscode/settings.json \
-        ~/.claude/shell-snapshots/ours.sh";
-    loaded.allows(added);
-    added.split(' ').for_each(|name| site.write(name, ""));
-    loaded.allows(added).gives(
-        Outcome::Deny,
-        Act::PlaceSpecial,
-        "~/.claude/plans ~/.claude/plugins/store",
+        .refuses("a/.opencode/x a/.opencode/.git/index")
+        .allows("a/.git/refs/heads/.envrc");
+    assert_eq!(
+        loaded.rule("a/.git/.envrc"),
+        "built-in protection: not known git state"
     );
+}
 
-    site.set("CLAUDE_CONFIG_DIR", site.path("~/c[1]"));
-    let moved = site.load("-- claude");
-    moved
-        .allows("~/c[1]/plans/p.md")
-        .refuses("~/.claude/plans/p.md");
-    moved.gives(
-        Outcome::Vet(Vetting::ClaudeState),
-        Act::PlaceFile,
-        "~/c[1]/.claude.json",
-    );
+#[test]
+fn names_are_protected_in_the_users_grants_but_not_in_a_tools_cache() {
+    let site = Site::new();
+    assert_eq!(site.load("").rule("~/x/.envrc"), "outside the write set");
+    site.load("--write ~ --profile cargo")
+        .allows("~/.cargo/registry/x/.envrc");
+}
+
+#[test]
+fn neither_the_home_nor_a_working_directory_is_a_nested_checkout() {
+    let site = Site::new();
+    site.write("~/.git/HEAD", "");
+    site.write("~/REPO/.git/HEAD", "");
     site.load("--write ~")
-        .refuses("~/c[1]/settings.json ~/.claude/settings.json");
+        .refuses("~/x/.envrc")
+        .folding_beneath("~")
+        .refuses("~/REPO/x/.envrc");
 }
 
 #[test]
-fn review_keeps_an_agents_state_but_not_its_memory() {
+fn where_working_directories_nest_the_stricter_view_counts() {
     let site = Site::new();
-    site.write("Cargo.toml", "");
-    let loaded = site.load("--review -- claude");
-    loaded.allows("~/.claude/sessions/1.json ~/.claude/projects/p/571319c5-bd75-42e3.jsonl");
-    loaded.refuses(
-        "src/a.rs .git/index ~/.claude/projects/p/memory/m.md ~/.claude/plans/p.md \
-        ~/.cargo/registry/x",
-    );
-    assert!(loaded.policy.expects(&site.path(".git/index.lock")));
-    site.load("--review --write REVIEW.md --profile cargo")
-        .allows("REVIEW.md ~/.cargo/registry/x")
-        .refuses("x");
+    site.write("a/.opencode/lib/w/.git", "");
+    site.load("--add-dir a/.opencode/lib")
+        .refuses("a/.opencode/lib/w/.envrc");
 }
 
 #[test]
-fn databases_get_a_lane_unless_the_user_has_moved_them() {
-    let mut site = Site::new();
-    let policy = site.load("-- codex").policy;
-    assert_eq!(policy.fast_dirs(), [site.path("~/.codex/writeward")]);
-    assert_eq!(
-        policy.environment([]).vars,
-        [(
-            "CODEX_SQLITE_HOME".into(),
-            site.path("~/.codex/writeward/").join("").into()
-        )]
-    );
-    site.set("CODEX_SQLITE_HOME", "/elsewhere");
-    assert!(site.load("-- codex").policy.fast_dirs().is_empty());
-}
-
-#[test]
-fn review_drops_secret_shaped_variables_but_for_the_agents_own() {
+fn only_a_protected_and_readable_file_counts_as_the_repos_own_copy() {
     let site = Site::new();
-    let dropped = |line: &str| {
-        let names = [
-            "PATH",
-            "GITHUB_TOKEN",
-            "db_password",
-            "ANTHROPIC_API_KEY",
-            "OPENAI_API_KEY",
-            "PWD",
-            "KEYMAP",
-        ];
-        site.load(line)
-            .policy
-            .environment(names.map(|name| (name.into(), "x".into())))
-            .dropped
-            .join(" ")
-    };
-    assert_eq!(dropped(""), "");
-    assert_eq!(
-        dropped("--hide-env *_KEY --keep-env OPENAI_*"),
-        "ANTHROPIC_API_KEY OPENAI_API_KEY"
-    );
-    assert_eq!(
-        dropped("--review -- claude"),
-        "GITHUB_TOKEN OPENAI_API_KEY db_password"
-    );
-    assert_eq!(
-        dropped("--review --keep-env GITHUB_* -- codex"),
-        "ANTHROPIC_API_KEY db_password"
-    );
+    site.write("w/.git", "");
+    site.write(".envrc", "a");
+    let passes = |line, name, new| site.load(line).passes(name, None, new);
+    assert!(passes("", "w/.envrc", "a") && !passes("", "w/.envrc", "b"));
+    assert!(!passes("--hide ./.envrc", "w/.envrc", "a"));
+    assert!(!passes("--unprotect .envrc", "w/.envrc", "a"));
+    nix::unistd::mkfifo(&site.path(".mcp.json"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert!(!passes("", "w/.mcp.json", ""));
 }

@@ -88,7 +88,7 @@ fn its_state_file_gains_no_server_or_permission() {
     };
     assert!(passes(
         r#"{"n": 2, "mcpServers": {"a": 1},
-            "projects": {"/r": {"allowedTools": [], "hasTrustDialogAccepted": false}}}"#
+            "projects": {"/r": {"allowedTools": [], "env": {}, "hasTrustDialogAccepted": false}}}"#
     ));
     for new in [
         r#"{"mcpServers": {"a": 2}}"#,
@@ -113,4 +113,45 @@ fn its_sandboxs_mount_points_are_scratch_only_while_that_is_on() {
     loaded
         .gives(Outcome::Scratch, Act::CreateFile, ".mcp.json")
         .gives(Outcome::Deny, Act::Modify, ".mcp.json");
+}
+
+fn denying(entry: &str) -> String {
+    format!(r#"{{"sandbox": {{"filesystem": {{"denyWrite": ["{entry}"]}}}}}}"#)
+}
+
+#[test]
+fn every_settings_file_restricts_from_its_own_place() {
+    let mut site = Site::new();
+    let fragments = "~/../etc/claude-code/managed-settings.d";
+    let absolute = site.path("a");
+    site.write(
+        &format!("{fragments}/1.json"),
+        denying(absolute.to_str().unwrap()),
+    );
+    site.write(&format!("{fragments}/2.bak"), denying("~/repo/b"));
+    site.write("src/.claude/settings.json", denying("c"));
+    site.around.cwd = site.path("src");
+    site.load("-- claude").refuses("a src/c").allows("b c");
+    site.load("--review --write . -- claude").refuses("src/c");
+
+    site.write("~/other/.claude/settings.json", denying("~/repo/d"));
+    site.around.cwd = site.path("~/other");
+    site.load("--repo ~/repo -- claude").allows("d");
+}
+
+#[test]
+fn review_takes_no_directory_from_claude_and_warns_of_no_grant() {
+    let site = site_with(".claude/settings.json");
+    site.load("--review -- claude --add-dir ../lib")
+        .is_quiet()
+        .refuses("~/lib/x");
+}
+
+#[test]
+fn broken_settings_get_a_warning_and_empty_ones_none() {
+    let site = Site::new();
+    site.write(".claude/settings.json", " \n");
+    site.load("-- claude").is_quiet();
+    site.write(".claude/settings.json", "{");
+    site.load("-- claude").warns("not valid JSON");
 }

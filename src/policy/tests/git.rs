@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use super::*;
 
 #[test]
@@ -61,196 +59,6 @@ fn a_new_git_directory_gets_samples_and_probes() {
 }
 
 #[test]
-fn a_config_may_differ_in_harmless_keys_only() {
-    let site = Site::new();
-    site.write("~/.npm/planted/HEAD", "");
-    let loaded = site.load("--profile npm");
-    let old = "[core]\n\teditor = vi\n[include]\n\tpath = a\n";
-    let passes = |added: &str| loaded.passes(".git/config", Some(old), &format!("{old}{added}\n"));
-    for harmless in [
-        "[branch \"b\"]\nremote = origin\nmerge = refs/heads/main",
-        "[remote \"o\"]\nurl = git@example.com:a/b.git\npushurl = ssh://[::1]/x",
-        "[remote \"o\"]\nurl = ../neighbour",
-        "[user]\nname = A B ; c",
-        "[submodule \"s\"]\nupdate = rebase",
-    ] {
-        assert!(passes(harmless), "{harmless}");
-    }
-    for harmful in [
-        "[core]\nfsmonitor = x",
-        "[CORE] hooksPath = x",
-        "[core]\nfsmonitor",
-        "[core]\nworktree = ../..",
-        "[core]\neditor = vi",
-        "[alias]\nst = !x",
-        "[includeIf \"gitdir:/\"]\npath = x",
-        "[filter.x]\nclean = x",
-        "[remote \"o\"]\nurl = ext::sh -c x",
-        "[remote \"o\"]\nurl = ~/.npm/planted",
-        "[remote \"o\"]\nuploadpack = x",
-        "[submodule \"s\"]\nupdate = \"\"!x",
-        "[user]\nname = a # \\\n[core]\npager = x",
-        "[user]\nname = a\r[core]\rpager = x",
-        "[user",
-    ] {
-        assert!(!passes(harmful), "{harmful}");
-    }
-    assert!(!loaded.passes(".git/config", Some(old), "[core]\n\teditor = vi\n"));
-    assert!(!loaded.passes(
-        ".git/config",
-        Some(old),
-        "[include]\n\tpath = a\n[core]\n\teditor = vi\n"
-    ));
-    let worktree = |value: &str| {
-        loaded.passes(
-            ".git/modules/m/config",
-            None,
-            &format!("[core]\nworktree = {value}\n"),
-        )
-    };
-    assert_eq!(
-        [
-            "../../../m",
-            "../../../..",
-            "../../hooks",
-            "../../../a/../m"
-        ]
-        .map(worktree),
-        [true, false, false, false]
-    );
-}
-
-/// Whatever vetting accepts, git itself must read as free of commands.
-#[test]
-fn git_reads_an_accepted_config_as_vetting_does() {
-    let site = Site::new();
-    let loaded = site.load("");
-    let pieces = [
-        "[user]",
-        "[core]",
-        "[user \"",
-        "[color.",
-        "]",
-        "\"",
-        "\\",
-        "\n",
-        "\n",
-        "\n",
-        "\r",
-        " ",
-        "#",
-        ";",
-        "=",
-        "name = a",
-        "pager = x",
-        "pager",
-        "\\\"",
-        "[core]pager=x",
-    ];
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut compared = 0;
-    while compared < 150 {
-        let text: String = ["[user]\n"]
-            .into_iter()
-            .chain((0..random.usize(2..9)).map(|_| pieces[random.usize(..pieces.len())]))
-            .collect();
-        if text.contains("pager") && loaded.passes(".git/config", None, &text) {
-            site.write("~/config", &text);
-            let listed = Command::new("git")
-                .args(["config", "--name-only", "--list", "--file"])
-                .arg(site.path("~/config"))
-                .current_dir("/")
-                .output();
-            assert!(
-                !String::from_utf8_lossy(&listed.unwrap().stdout)
-                    .lines()
-                    .any(|key| key == "core.pager"),
-                "{text:?}"
-            );
-            compared += 1;
-        }
-    }
-}
-
-#[test]
-fn a_pointer_must_lead_to_a_guarded_git_directory() {
-    let site = Site::new();
-    let loaded = site.load("");
-    let points = |target: &str| loaded.passes("a/.git", None, &format!("gitdir: {target}\n"));
-    let absolute = site.path(".git/worktrees/w");
-    assert!(
-        [
-            "../.git/modules/a",
-            "../.git/modules/libs/toolbox",
-            absolute.to_str().unwrap()
-        ]
-        .into_iter()
-        .all(points)
-    );
-    for target in [
-        "../planted",
-        "../node_modules/p/.git",
-        "../.git/objects/x",
-        "../.git/modules/m/refs/x",
-        "../.git/worktrees/w/logs",
-        "../link/../.git/modules/a",
-        "../link/.git/modules/a",
-    ] {
-        assert!(!points(target), "{target}");
-    }
-    assert!(loaded.passes(".git/worktrees/w/commondir", None, "../..\n"));
-    assert!(!loaded.passes(".git/worktrees/w/commondir", None, "../../../planted\n"));
-}
-
-#[test]
-fn no_directory_becomes_a_git_directory_with_code_in_it() {
-    let site = Site::new();
-    site.write("bare/HEAD", "");
-    site.write("hooked/hooks/update", "");
-    site.write("configured/config", "[core]\npager = x\n");
-    site.write("web/hooks/useThing.ts", "");
-    let loaded = site.load("");
-    loaded.gives(
-        Outcome::Deny,
-        Act::CreateFile,
-        "bare/hooks/update hooked/HEAD configured/HEAD",
-    );
-    loaded
-        .gives(Outcome::Deny, Act::Modify, "bare/config")
-        .allows("bare/refs/x web/hooks/x web/config web/hooks/x.ts/y");
-    loaded.gives(Outcome::Deny, Act::CreateFile, "web/HEAD");
-
-    // None of these is on the disk, as in a stage or halfway through judging a move.
-    loaded.gives(Outcome::Allow, Act::PlaceFile, "a/HEAD b/hooks/update");
-    assert!(!loaded.passes("a/config", None, "[core]\npager = x\n"));
-    assert!(loaded.passes("c/config", None, "[core]\npager = x\n"));
-    assert!(loaded.passes("d/config", None, "[core]\nbare = true\n"));
-    loaded.gives(
-        Outcome::Deny,
-        Act::PlaceFile,
-        "a/hooks/update a/commondir b/HEAD c/HEAD",
-    );
-    loaded.gives(Outcome::Allow, Act::PlaceFile, "d/HEAD");
-
-    fs::create_dir(site.path("configured/HEAD")).unwrap();
-    loaded.gives(Outcome::Deny, Act::PlaceFile, "configured/HEAD");
-}
-
-#[test]
-fn a_rebase_gains_no_command() {
-    let site = Site::new();
-    let loaded = site.load("");
-    let passes = |old, new| loaded.passes(".git/rebase-merge/git-rebase-todo", old, new);
-    assert!(
-        passes(None, "pick 1 exec\n# x, exec <command>\n")
-            && passes(Some("pick 1\nexec a\n"), "exec a\n")
-    );
-    assert!(!passes(None, "pick 1\n  exec a\n") && !passes(Some("exec a\n"), "x\tb\n"));
-    let strategy = |new| loaded.passes(".git/rebase-merge/strategy", None, new);
-    assert!(strategy("ort\n") && !strategy("x/../evil\n"));
-}
-
-#[test]
 fn what_the_config_names_is_protected() {
     let site = Site::new();
     site.write(".git/config", "[include]\npath = ../shared.cfg\n");
@@ -290,4 +98,90 @@ fn a_linked_worktree_gets_git_state_once_the_back_pointer_agrees() {
     for line in ["--write src", "--read-only", "--review"] {
         site.load(line).refuses(state);
     }
+}
+
+#[test]
+fn a_state_name_opens_nothing_beneath_an_unknown_one_or_among_hooks() {
+    let site = Site::new();
+    site.write(".git/modules/m/HEAD", "");
+    site.load("")
+        .refuses(".git/unknown .git/unknown/index .git/modules/m/hooks/index")
+        .gives(Outcome::Scratch, Act::PlaceSpecial, ".git/_git2_abc");
+}
+
+#[test]
+fn a_record_of_steps_may_go_but_not_become_a_symlink() {
+    let site = Site::new();
+    let records = ".git/rebase-merge/git-rebase-todo .git/sequencer/opts";
+    let loaded = site.load("");
+    loaded
+        .gives(Outcome::Deny, Act::PlaceSpecial, records)
+        .gives(Outcome::Allow, REMOVE_FILE, records)
+        .allows(".git/sequencer/head .git/refs/opts");
+    assert!(!loaded.passes(".git/sequencer/opts", None, "strategy = a/b\n"));
+}
+
+#[test]
+fn submodules_and_worktrees_may_be_added_and_only_worktrees_removed() {
+    let site = Site::new();
+    site.write(".git/modules/old/config", "");
+    site.write(".git/worktrees/old/commondir", "");
+    site.write("sub/.git/HEAD", "");
+    // `toolbox` is shaped like the name of a symlink probe.
+    let new = ".git/modules/new/hooks .git/modules/libs/toolbox sub/.git/hooks";
+    site.load("")
+        .gives(Outcome::Allow, Act::PlaceDirectory, new)
+        .gives(
+            Outcome::Deny,
+            Act::PlaceDirectory,
+            ".git/toolbox .git/modules/old/hooks",
+        )
+        .gives(Outcome::Deny, Act::PlaceFile, ".git/modules/libs/toolbox")
+        .gives(Outcome::Allow, REMOVE_FILE, ".git/worktrees/old/commondir")
+        .gives(Outcome::Deny, REMOVE_FILE, ".git/modules/old/config");
+}
+
+#[test]
+fn includes_are_followed_as_deep_as_git_follows_them() {
+    let site = Site::new();
+    site.write(
+        ".git/config",
+        "[core]\nhooksPath =\n[include]\npath = ../1\n",
+    );
+    for depth in 1..12 {
+        site.write(
+            &depth.to_string(),
+            format!("[include]\npath = {}\n", depth + 1),
+        );
+    }
+    site.load("").refuses("1 10").allows("11");
+}
+
+#[test]
+fn a_submodule_gets_git_state_once_its_config_names_it() {
+    let mut site = Site::new();
+    site.write("m/.git", "gitdir: ../.git/modules/m\n");
+    site.around.cwd = site.path("m");
+    let naming = |tree| format!("[core]\nworktree = ../../../{tree}\nbare = false\n");
+    site.write(".git/modules/m/config", naming("src"));
+    site.load("").refuses(".git/modules/m/index");
+    site.write(".git/modules/m/config", naming("m"));
+    site.load("").is_quiet().allows(".git/modules/m/index");
+}
+
+#[test]
+fn git_is_spared_an_index_refresh_that_would_be_refused() {
+    let site = Site::new();
+    let locks = |line, given: &str| {
+        let vars = site
+            .load(line)
+            .policy
+            .environment([(given.into(), "1".into())])
+            .vars;
+        let set = vars.into_iter().filter(|it| it.0 == "GIT_OPTIONAL_LOCKS");
+        Vec::from_iter(set.map(|(_, value)| value))
+    };
+    assert!(locks("", "OTHER").is_empty());
+    assert_eq!(locks("--read-only", "OTHER"), ["0"]);
+    assert_eq!(locks("--read-only", "GIT_OPTIONAL_LOCKS"), ["1"]);
 }

@@ -76,6 +76,7 @@ fn a_mistake_gets_its_file_and_line() {
         ("deny = [\n1]", "p.toml:2: the entries of deny"),
         ("read_only = 'yes'", "true or false"),
         ("\ndeny = [", "p.toml:2: not valid TOML"),
+        ("deny = 'a\n", "p.toml:1: not valid TOML"),
         ("deny = ['a',\n'b[']", "p.toml:2"),
         ("[repo.'/elsewhere']\nalow = []", "did you mean `allow`?"),
     ] {
@@ -102,6 +103,9 @@ fn a_policy_past_a_limit_is_refused() {
     let site = Site::new();
     site.write(".writeward.toml", "#".repeat((1 << 20) + 1));
     site.fails("", "1 MiB");
+    let path = site.path("~/largest");
+    fs::File::create(&path).unwrap().set_len(1 << 20).unwrap();
+    assert!(crate::policy::load::read_small(&path).is_ok());
     site.write(
         ".writeward.toml",
         format!("deny = [{}]", "'x',".repeat(20_001)),
@@ -110,4 +114,32 @@ fn a_policy_past_a_limit_is_refused() {
     fs::remove_file(site.path(".writeward.toml")).unwrap();
     nix::unistd::mkfifo(&site.path(".writeward.toml"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     site.fails("", "not a regular file");
+}
+
+#[test]
+fn a_policy_that_cannot_be_read_stops_the_start() {
+    let site = Site::new();
+    site.link(".writeward.toml", ".writeward.toml");
+    site.fails("", "cannot read .writeward.toml");
+}
+
+#[test]
+fn a_file_speaks_from_the_repos_root_and_may_name_a_missing_directory() {
+    let mut site = Site::new();
+    site.around.cwd = site.path("src");
+    site.write(USER, "deny = ['./x']\nadd_dirs = ['~/gone']");
+    site.load("")
+        .refuses("x")
+        .allows("src/x")
+        .warns("no such directory");
+}
+
+#[test]
+fn the_repos_own_policy_keeps_a_worktrees_git_state_only_by_naming_it() {
+    let mut site = Site::new();
+    site.enter_worktree();
+    site.write("~/w/.writeward.toml", "write = ['src']");
+    site.load("").refuses(".git/objects/x");
+    site.write("~/w/.writeward.toml", "write = ['.git', 'src']");
+    site.load("").is_quiet().allows(".git/objects/x");
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::policy::{Clause, Effect, Pattern};
 
 impl<'a> Loaded<'a> {
     fn allow(&self, pattern: &str) -> anyhow::Result<Loaded<'a>> {
@@ -109,4 +110,28 @@ fn revoking_a_grant_spares_one_that_was_spelled_alike_elsewhere() {
     }
     loaded.revoke("a").unwrap().refuses("a/x").allows("b/x");
     assert_eq!(loaded.rule("b/x"), "allow b (writeward allow)");
+}
+
+#[test]
+fn a_session_holds_a_thousand_grants_and_a_repeated_one_counts_once() {
+    let site = Site::new();
+    let mut loaded = site.load("");
+    let grant = Clause::new(
+        Effect::Live,
+        Pattern::literal(site.path("x")),
+        "earlier",
+        true,
+    );
+    let clauses = [loaded.policy.clauses(), &vec![grant; 999]].concat();
+    loaded.policy = loaded.policy.with_clauses(clauses);
+    let full = loaded.allow("~/a").unwrap().allow("../a").unwrap();
+    let refusal = full.allow("~/b").err().unwrap().to_string();
+    assert!(refusal.contains("1000 live grants"), "{refusal}");
+}
+
+#[test]
+fn a_pattern_is_located_with_its_wildcards() {
+    let site = Site::new();
+    let located = site.load("").policy.locate("./*.rs", &site.path("src"));
+    assert_eq!(located.unwrap(), site.path("src/*.rs"));
 }

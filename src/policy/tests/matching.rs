@@ -1,12 +1,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
 use gix_glob::wildmatch::Mode;
 
 use super::*;
-use crate::policy::fold::{Folding, fold, folding_root};
-use crate::policy::index::Index;
+use crate::policy::fold::{fold, folding_root};
 use crate::policy::pattern::{Pattern, Written};
 use crate::policy::trie::{Relation, Trie};
 
@@ -144,24 +142,66 @@ fn many_patterns_at_once_agree_with_each_alone() {
 #[test]
 fn rules_fold_only_where_the_disk_does() {
     let site = Site::new();
-    let mut loaded = site.load("--deny .env --deny café --deny STRASSE* --write ~/out");
+    let loaded = site.load("--deny .env --deny café --deny STRASSE* --write ~/out");
     let variants = ".ENV cafe\u{301} CAFÉ straße1 .e\u{200c}nv .Claude/Settings.JSON";
     assert_eq!(
         folding_root(&site.repo).is_some(),
         site.path("SRC").exists()
     );
 
-    let clauses = loaded.policy.clauses().to_vec();
-    loaded.policy.index = Arc::new(Index::new(clauses.clone(), Folding::default()));
-    loaded.allows(variants);
-    loaded.policy.index = Arc::new(Index::new(
-        clauses,
-        Folding::beneath(vec![site.repo.clone()]),
-    ));
+    loaded.folding_beneath("~/elsewhere").allows(variants);
     loaded
+        .folding_beneath(".")
         .refuses(variants)
         .refuses("~/OUT")
         .gives(Outcome::Deny, Act::CreateFile, ".GIT/Hooks/x")
         .allows("A a cafe .git/HEAD ~/out");
     assert_eq!(fold(b"A\xffB"), b"a\xffb");
+}
+
+#[test]
+fn a_class_ends_where_git_ends_it() {
+    let site = Site::new();
+    site.load("--deny [!]]w --deny [[:digit:]]x --deny [[:a]y --deny */./z")
+        .refuses("aw 1x ay d/z")
+        .allows("]w ax by z");
+    site.load(&format!("--deny {}", "a".repeat(40)));
+    let parse = |text: &str| Written::parse(text.as_ref()).unwrap();
+    assert_eq!(parse("a/**/**/b"), parse("a/**/b"));
+}
+
+#[test]
+fn a_pattern_is_spelled_from_the_nearest_place() {
+    let spelled = |text: &str, home: &str| {
+        let pattern = Pattern::beneath(
+            "/".as_ref(),
+            &Written::parse(text.as_ref()).unwrap().segments,
+        );
+        pattern.spelled("/h/repo".as_ref(), home.as_ref())
+    };
+    for (text, spelling) in [
+        ("/h/repo", "~/repo"),
+        ("/h/repo/*.md", "*.md"),
+        ("/h/repo/a/**/b", "a/**/b"),
+        ("/h/*", "~/*"),
+    ] {
+        assert_eq!(spelled(text, "/h"), spelling);
+    }
+    assert_eq!(spelled("/etc/x", "/"), "/etc/x");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_disk_that_keeps_two_spellings_apart_does_not_fold() {
+    let site = Site::new();
+    site.write("~/two/a", "");
+    site.write("~/two/A", "");
+    site.write("~/linked/a", "");
+    fs::hard_link(site.path("~/linked/a"), site.path("~/linked/A")).unwrap();
+    fs::create_dir_all(site.path("~/dirs/a")).unwrap();
+    fs::create_dir_all(site.path("~/dirs/A")).unwrap();
+    for name in ["~/two", "~/linked", "~/dirs", "~/dirs/a", "~/missing"] {
+        assert_eq!(folding_root(&site.path(name)), None, "{name}");
+    }
+    assert!(crate::policy::fold::mount_points().contains(&"/proc".into()));
 }

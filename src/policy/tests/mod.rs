@@ -1,12 +1,18 @@
 //! Policies loaded from real files in a throwaway home, and judged without a mount.
 
+mod advice;
+mod bare;
 mod builtin;
 mod claude;
 mod git;
 mod layers;
+mod links;
 mod live;
 mod matching;
 mod network;
+mod profiles;
+mod scratch;
+mod vetting;
 mod write_set;
 
 use std::fs;
@@ -15,6 +21,8 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
+use super::fold::Folding;
+use super::index::Index;
 use super::load::{Surroundings, load_in};
 use super::{Act, Flags, Launch, Outcome, Policy};
 
@@ -56,6 +64,7 @@ impl Site {
         let around = Surroundings {
             cwd: repo.clone(),
             system_policy: home.with_file_name("etc").join("policy.toml"),
+            claude_managed_dir: home.with_file_name("etc").join("claude-code"),
             home,
             variables: Default::default(),
         };
@@ -82,6 +91,14 @@ impl Site {
     pub fn link(&self, name: &str, target: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         symlink(self.path(target), self.path(name)).unwrap();
+    }
+
+    /// Makes `~/w` a linked worktree of the repo, and starts there.
+    fn enter_worktree(&mut self) {
+        self.write("~/w/.git", "gitdir: ../repo/.git/worktrees/w\n");
+        self.write(".git/worktrees/w/commondir", "../..\n");
+        self.write(".git/worktrees/w/gitdir", "../../../../w/.git\n");
+        self.around.cwd = self.path("~/w");
     }
 
     fn set(&mut self, variable: &str, value: impl Into<std::ffi::OsString>) {
@@ -175,6 +192,20 @@ impl Loaded<'_> {
             "{warnings:?}"
         );
         self
+    }
+
+    #[track_caller]
+    fn is_quiet(&self) -> &Self {
+        assert_eq!(self.policy.warnings(), [""; 0]);
+        self
+    }
+
+    /// As on a disk that ignores case beneath `name`.
+    fn folding_beneath(&self, name: &str) -> Self {
+        let folding = Folding::beneath(vec![self.site.path(name)]);
+        let mut policy = self.policy.clone();
+        policy.index = Index::new(policy.clauses().to_vec(), folding).into();
+        Loaded { policy, ..*self }
     }
 
     fn rule(&self, name: &str) -> &str {

@@ -83,3 +83,43 @@ fn review_reaches_the_model_and_what_its_flags_add() {
     );
     assert_eq!(net(&site, "--review --net off -- claude"), "");
 }
+
+#[test]
+fn an_address_needs_no_brackets_and_a_domain_needs_a_label() {
+    let site = Site::new();
+    let policy = site.load("--net ::1 --net *.org:443").policy;
+    let Net::Closed(rules) = policy.net() else {
+        panic!("the network is open");
+    };
+    let rules = Vec::from_iter(rules.iter().map(|rule| (rule.host(), rule.port())));
+    assert_eq!(rules, [("::1", None), ("*.org", Some(443))]);
+    assert_eq!(policy.judge_host(".org", 443).outcome, Outcome::Deny);
+}
+
+#[test]
+fn a_limit_keeps_the_narrower_host_and_no_other_port() {
+    let site = Site::new();
+    site.write("~/../etc/policy.toml", "net = ['x.corp:443']");
+    assert_eq!(net(&site, "--net x.corp:80"), "");
+    site.load("--net x.corp:443").is_quiet();
+    let policy = site.load("--net *.corp:443").policy;
+    let verdict = |host| policy.judge_host(host, 443);
+    assert_eq!(verdict("x.corp").rule.text, "--net '*.corp:443' (flag)");
+    assert_eq!(verdict("y.corp").outcome, Outcome::Deny);
+}
+
+#[test]
+fn an_empty_list_closes_the_network_and_a_named_file_narrows_a_review() {
+    let mut site = Site::new();
+    site.write("~/p.toml", "net = []");
+    assert_eq!(net(&site, "--policy ~/p.toml"), "");
+    site.write("~/p.toml", "net = ['claude.ai', 'other']");
+    assert_eq!(
+        net(&site, "--review --policy ~/p.toml -- claude"),
+        "claude.ai:443"
+    );
+    for (url, host) in [("http://[::1]/v1", " [::1]:80"), ("https://h", " h:443")] {
+        site.set("ANTHROPIC_BASE_URL", url);
+        assert!(net(&site, "--review -- claude").ends_with(host));
+    }
+}
