@@ -12,8 +12,8 @@ use std::{env, fs};
 
 use crate::audit::{Places, Reader};
 use crate::journal::git_index;
-use crate::policy::{self, Act, Flags, Launch, Outcome, Policy, Vetting};
-use crate::text::{printable, shell_word, steers_terminal};
+use crate::policy::{self, Act, Flags, Launch, Net, Outcome, Policy, Vetting};
+use crate::text::{printable, shell_word, steers_terminal, write_json};
 
 static DEFAULT: LazyLock<Policy> = LazyLock::new(|| load(Flags::default()).unwrap());
 
@@ -26,6 +26,8 @@ pub fn run(input: &[u8]) {
         "claude-settings" => repo_file_never_widens(".claude/settings.json", input),
         "pattern" => pattern(input),
         "git-config" => git_config(input),
+        "vetted" => vetted(input),
+        "host" => host(input),
         "git-index" => git_index(input),
         "log" => log(input),
         "name" => name(input),
@@ -118,6 +120,50 @@ fn git_config(input: &[u8]) {
     }
 }
 
+/// Old contents, a NUL and new ones. The reason for a refusal stays text.
+fn vetted(input: &[u8]) {
+    let mut sides = input.splitn(2, |byte| *byte == 0);
+    let (old, new) = (sides.next(), sides.next().unwrap_or_default());
+    for (how, name) in [
+        (Vetting::GitConfig, ".git/config"),
+        (Vetting::GitConfigOrData, "sub/config"),
+        (Vetting::GitPointer, "sub/.git"),
+        (Vetting::RebaseTodo, ".git/rebase-merge/git-rebase-todo"),
+        (Vetting::ClaudeState, ".claude.json"),
+    ] {
+        if let Err(why) = DEFAULT.vet(how, &DEFAULT.repo().join(name), old, new) {
+            assert_inert(&why);
+        }
+    }
+}
+
+/// A value of `--net`. Whatever is accepted is printed in a form that means the same.
+fn host(input: &[u8]) {
+    let hosts = |text: String| {
+        let policy = load(Flags {
+            net: vec![text.into()],
+            ..Flags::default()
+        });
+        policy.map(|policy| match policy.net() {
+            Net::Open => Vec::new(),
+            Net::Closed(hosts) => hosts.iter().map(ToString::to_string).collect(),
+        })
+    };
+    match hosts(String::from_utf8_lossy(input).into_owned()) {
+        Err(error) => assert_inert(&format!("{error:#}")),
+        Ok(shown) => {
+            // As names of hosts, these two need a port or a final dot.
+            for host in shown
+                .iter()
+                .filter(|it| !["open", "off"].contains(&it.as_str()))
+            {
+                assert_inert(host);
+                assert_eq!(hosts(host.clone()).unwrap(), shown);
+            }
+        }
+    }
+}
+
 fn git_index(input: &[u8]) {
     let path = file_with("index", input);
     assert!(git_index::digest(&path).is_some() || git_index::paths(&path).is_empty());
@@ -135,6 +181,10 @@ fn log(input: &[u8]) {
 fn name(input: &[u8]) {
     let name = OsStr::from_bytes(input);
     assert_inert(&(printable(name) + &shell_word(name)));
+    let (text, mut json) = (name.to_string_lossy(), Vec::new());
+    write_json(&mut json, &text).unwrap();
+    assert_inert(str::from_utf8(&json).unwrap());
+    assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), text);
     if input.contains(&0) || input.len() > 255 || Path::new(name).file_name() != Some(name) {
         return;
     }

@@ -8,7 +8,7 @@ mod cli;
 mod confine;
 mod disk;
 mod fuse;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gate;
 mod journal;

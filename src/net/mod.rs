@@ -25,5 +25,5 @@ pub use broker::Broker;
 pub use clients::Clients;
 pub use listeners::{Listeners, Plan};
 pub use proxy::serve;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub use request::assert_one_request_leaves;
