@@ -342,3 +342,16 @@ fn a_live_sessions_writes_wait_for_undo() {
     assert!(world.exists("woke"));
     session.finish();
 }
+
+#[test]
+fn redo_keeps_what_the_session_did_after_an_undo_that_was_cut_short() {
+    let world = World::new();
+    // This checkpoint is all that an undo leaves if it is killed at once.
+    let agent = "touch earlier; writeward checkpoint before-undo-1; touch later";
+    world.guarded("", agent).succeeds();
+    let worked = world.snapshot("");
+    world
+        .sh("writeward undo && writeward undo --redo")
+        .succeeds();
+    worked.assert_same(&world.snapshot(""));
+}

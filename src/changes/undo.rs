@@ -193,7 +193,13 @@ impl Marks {
         let done = (1..)
             .take_while(|&it| names.contains(&name("before", it)))
             .count();
-        let resumed = may_resume && done > 0 && !names.contains(&name("after", done));
+        // Taking this undo back must not also take back what the session did since that checkpoint.
+        let only_undo_followed = || -> Result<bool> {
+            let since = History::read(&places.journal, Some(&name("before", done)))?;
+            Ok(since.trails.values().all(|it| it.was_last_changed_by(UNDO)))
+        };
+        let is_cut_short = done > 0 && !names.contains(&name("after", done));
+        let resumed = may_resume && is_cut_short && only_undo_followed()?;
         let number = done + usize::from(!resumed);
         let (before, after) = (name("before", number), name("after", number));
         Ok(Marks {
