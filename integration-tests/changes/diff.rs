@@ -95,6 +95,17 @@ fn gits_files_and_ignored_ones_are_summed_up_unless_asked_for() {
 }
 
 #[test]
+fn a_rule_in_gits_own_directory_cannot_hide_itself() {
+    let world = World::new();
+    let agent = "git rm -q --cached src/a.rs; echo a.rs >.git/info/exclude; echo sly >>src/a.rs";
+    world.guarded("", agent).succeeds();
+    let listed = world.sh("writeward diff").stdout_has("1 ignored path");
+    listed
+        .stdout_has("# .git/info/exclude: added")
+        .stdout_has("+a.rs");
+}
+
+#[test]
 fn a_terminal_gets_colour_a_pager_and_no_control_characters() {
     let world = World::new();
     let agent = r#"printf '\033]0;title\007\n' >"$(printf 'x\033[2J')""#;

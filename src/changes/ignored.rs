@@ -10,6 +10,7 @@ use super::{Delta, Places, Version, git};
 use crate::journal::git_index;
 
 const RULES_FILE: &str = ".gitignore";
+const EXCLUDE_FILE: &str = "info/exclude";
 const MAX_RULES_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,15 +54,18 @@ impl<'a> Ignored<'a> {
     }
 
     pub fn why(&mut self, path: &Path, is_dir: bool) -> Option<Unlisted> {
-        if git::directory_of(path, self.places).is_some() {
-            return Some(Unlisted::Git);
+        // A change to the rules always shows, or it could hide itself along with the rest.
+        if let Some(git_dir) = git::directory_of(path, self.places) {
+            let is_own = |top: &PathBuf| git_dir.parent() == Some(top);
+            let has_rules =
+                path.ends_with(EXCLUDE_FILE) && self.places.working_dirs.iter().any(is_own);
+            return (!has_rules).then_some(Unlisted::Git);
         }
         let top = self
             .places
             .working_dir_of(path)
             .filter(|top| *top != path)?;
         let above = self.ignored_directory(path.parent()?, top);
-        // A change to the rules always shows, or it could hide itself along with the rest.
         let matches =
             !path.ends_with(RULES_FILE) && above.is_none() && self.matches(path, is_dir, top);
         let by = above.or_else(|| matches.then(|| path.to_owned()))?;
@@ -117,7 +121,7 @@ impl<'a> Ignored<'a> {
             let common = git_dir.join(text_at(&git_dir.join("commondir")).trim_end());
             let tracked = git_index::paths(&git_dir.join("index"));
             (
-                parse(&text_at(&common.join("info/exclude"))),
+                parse(&text_at(&common.join(EXCLUDE_FILE))),
                 tracked.into_iter().collect(),
             )
         })
