@@ -100,13 +100,16 @@ fn a_record_names_the_nearest_16_parents() {
 }
 
 #[test]
-fn suggest_counts_what_is_past_500_grants() {
+fn suggest_counts_what_is_past_500_grants_and_100_comments() {
     let world = World::new();
-    world.guarded("", "cd; mkdir $(seq 503) 2>&-").fails();
-    let outcome = world
+    let script = "mkdir $(seq -f %g.pem 104) $(seq -f ../%g 503) 2>&-";
+    world.guarded("--deny '*.pem'", script).fails();
+    let text = world
         .sh("writeward suggest")
-        .stdout_has("3 refusals not listed");
-    assert_eq!(outcome.stdout.matches("\"~/").count(), 500);
+        .stdout_has("7 refusals not listed")
+        .stdout;
+    assert_eq!(text.matches("\"~/").count(), 500);
+    assert_eq!(text.matches(".pem (mkdir").count(), 100);
 }
 
 #[test]

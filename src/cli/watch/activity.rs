@@ -156,3 +156,30 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
     }
     queue.push_back(item);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_paths_and_writers_make_room() {
+        let mut activity = Activity::new();
+        for (decision, count) in [("allow", MAX_FILES.get()), ("deny", MAX_REFUSALS)] {
+            for number in 0..=count {
+                let record = serde_json::json!({
+                    "v": 1, "time": "2026-01-02T03:04:05Z", "session": "s", "op": "create",
+                    "path": format!("/{number}"), "decision": decision, "rule": "",
+                    "pid": number, "parents": [],
+                });
+                activity.add(serde_json::from_str(&record.to_string()).unwrap());
+            }
+        }
+        assert_eq!((activity.allowed, activity.refused), (10_001, 501));
+        assert_eq!(
+            (activity.files.len(), activity.writers.len()),
+            (10_000, 256)
+        );
+        assert_eq!(activity.refusals.len(), 500);
+        assert_eq!(activity.refusals[0].path, Some("/1".into()));
+    }
+}
