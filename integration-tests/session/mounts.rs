@@ -93,6 +93,23 @@ fn each_command_clears_a_stale_mount() {
 }
 
 #[test]
+fn unmount_repeats_what_a_dead_server_said() {
+    let world = World::new();
+    world.sh("writeward mount . ~/view").succeeds();
+    world
+        .sh("echo the cause >/proc/$(writeward status --json | jq '.[-1].pid')/fd/2")
+        .succeeds();
+    kill_server(&world);
+    world
+        .sh("writeward unmount ~/view")
+        .stderr_has("its server said:\n  the cause");
+    world
+        .sh("writeward mount . ~/view && writeward unmount ~/view")
+        .succeeds()
+        .stderr_lacks("said");
+}
+
+#[test]
 fn a_mount_point_may_lie_in_the_repo_and_have_any_name() {
     let world = World::new();
     let script = r#"place='mount points/a\b'; writeward mount . "$place" && find "$place" -name README.md | wc -l

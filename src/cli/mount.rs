@@ -89,6 +89,8 @@ pub fn unmount(args: UnmountArgs) -> Result<ExitCode> {
             "; `writeward log --session {}` shows what it saw",
             record.id
         );
+    } else if let Some(words) = mounts::last_words(&args.mountpoint) {
+        message += &format!("; {words}");
     }
     writeln!(io::stderr(), "writeward: {message}")?;
     Ok(ExitCode::SUCCESS)

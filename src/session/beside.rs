@@ -13,7 +13,7 @@ use super::guard::{Draft, Guard, Shape};
 use super::init::{self, Child};
 use super::link::{Link, Message};
 use super::mountpoint;
-use super::run::{Enclosure, SessionFiles};
+use super::run::{Enclosed, Enclosure, SessionFiles};
 use super::stdio::Stdio;
 use super::view::View;
 use crate::confine::direct::Places;
@@ -32,11 +32,7 @@ struct Beside {
 }
 
 /// Forks init, which waits. Nothing is mounted yet.
-pub fn begin(
-    draft: &mut Draft,
-    command: &Command,
-    files: &SessionFiles,
-) -> Result<(Box<dyn Enclosure>, Stdio)> {
+pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Result<Enclosed> {
     let view = View::claim(&draft.store, draft.policy.repo())?;
     let places = Places {
         view: view.mountpoint.clone(),

@@ -60,6 +60,10 @@ impl Failure {
             no_namespaces,
         })
     }
+
+    pub fn is_no_namespaces(error: &anyhow::Error) -> bool {
+        (error.downcast_ref::<Failure>()).is_some_and(|failure| failure.no_namespaces)
+    }
 }
 
 /// One end of the socket between the two.

@@ -1,6 +1,8 @@
 //! A mirror of the repo that the host can see, with no confinement round it.
 
+use std::cell::Cell;
 use std::fs;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,6 +24,8 @@ use crate::text::{printable, shell_word};
 
 const ENDING_SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Enough for a panic's place and message.
+const LAST_LINES: usize = 5;
 
 /// Serves the mirror at `place` until it is unmounted. `announce` is called once it is live.
 pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<Report> {
@@ -60,11 +64,16 @@ pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> R
 pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<()> {
     let (link, theirs) = Link::pair()?;
     let daemon = move || {
+        let is_live = Cell::new(false);
         let live = |start: &Start| {
             announce(start);
             // Neither the caller's directory nor its pipes may be kept busy.
             let _ = std::env::set_current_dir("/");
             let _ = stdio::release(&[0, 1, 2]);
+            if let Ok(file) = fs::File::create(start.record.stderr_path()) {
+                let _ = nix::unistd::dup2_stderr(file);
+            }
+            is_live.set(true);
             theirs.proceed();
         };
         let result = (|| {
@@ -72,6 +81,9 @@ pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> 
             nix::unistd::setsid()?;
             serve(request, place, live).map(drop)
         })();
+        if let (Err(error), true) = (&result, is_live.get()) {
+            let _ = writeln!(io::stderr(), "{error:#}");
+        }
         theirs.report(result)
     };
     fork(daemon).context("cannot fork")?;
@@ -128,6 +140,19 @@ pub fn clear_stale(records: &[Record]) -> Vec<PathBuf> {
     places.retain(|place| live.iter().all(|it| it.mountpoint.as_ref() != Some(place)));
     places.retain(|place| mountpoint::clear_if_stale(place).unwrap_or(false));
     places
+}
+
+/// What the last server at `place` said as it failed in the background. Safe to print.
+pub fn last_words(place: &Path) -> Option<String> {
+    let place = mountpoint::resolve(place).ok();
+    let records = Store::open().and_then(|store| store.all()).ok()?;
+    let record = (records.iter()).rfind(|it| place.is_some() && it.mountpoint == place)?;
+    let said = fs::read(record.stderr_path()).ok()?;
+    let said = String::from_utf8_lossy(&said);
+    let lines: Vec<&str> = said.trim().lines().collect();
+    let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
+    let shown = last.iter().map(|line| format!("\n  {}", printable(line)));
+    (!last.is_empty()).then(|| format!("its server said:{}", String::from_iter(shown)))
 }
 
 fn prepare(place: &Path) -> Result<PathBuf> {

@@ -17,7 +17,7 @@ use super::command::Command;
 use super::guard::{Draft, Guard, Shape, raise_descriptor_limit};
 use super::init::{self, Child};
 use super::link::{Failure, Link, Message};
-use super::run::{Enclosure, SessionFiles};
+use super::run::{Enclosed, Enclosure, SessionFiles};
 use super::stdio::Stdio;
 use crate::confine::Mode;
 use crate::confine::namespaces::{self, Layout, Root, SESSION_FILES};
@@ -44,11 +44,7 @@ struct Setup<'a> {
 }
 
 /// Returns once the mirror is mounted, with no thread started: another mode may still be tried.
-pub fn begin(
-    draft: &mut Draft,
-    command: &Command,
-    files: &SessionFiles,
-) -> Result<(Box<dyn Enclosure>, Stdio)> {
+pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Result<Enclosed> {
     let program = command.locate().and_then(|path| path.canonicalize().ok());
     let visible = visible_paths(command, program.clone());
     let layout = Layout::plan(&draft.policy, program.as_deref(), &visible)?;

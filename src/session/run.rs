@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::beside;
 use super::command::Command;
 use super::control::{self, Channel};
 use super::guard::{Draft, Guard, Report, Request, Shape};
@@ -37,6 +38,8 @@ pub trait Enclosure {
     /// Called once the command has ended. Returns when none of its processes is left.
     fn empty(&mut self);
 }
+
+pub type Enclosed = (Box<dyn Enclosure>, Stdio);
 
 /// What the start-up line tells.
 pub struct Start<'a> {
@@ -111,46 +114,29 @@ pub fn run(
     Ok((ending, report))
 }
 
-type Enclosed = (Box<dyn Enclosure>, Stdio);
-
-#[cfg(target_os = "linux")]
 fn enclose(
     mode: Mode,
     draft: &mut Draft,
     command: &Command,
     files: &SessionFiles,
 ) -> Result<Enclosed> {
-    use super::link::Failure;
-    let full = match mode {
-        Mode::Seatbelt => bail!("--confine seatbelt is for macOS; leave the option out"),
-        Mode::Landlock => return super::beside::begin(draft, command, files),
-        Mode::Auto | Mode::Namespaces => super::rooted::begin(draft, command, files),
-    };
-    let no_namespaces = |error: &anyhow::Error| {
-        (error.downcast_ref::<Failure>()).is_some_and(|failure| failure.no_namespaces)
-    };
-    match full {
-        Err(cause) if mode == Mode::Auto && no_namespaces(&cause) => {
-            let fallback = super::beside::begin(draft, command, files);
-            let note = format!("fell back to Landlock: {cause:#}");
-            draft.record.notes.insert(0, note);
-            fallback.map_err(|error| {
-                anyhow::anyhow!("{cause:#}\n  Landlock cannot stand in: {error:#}")
-            })
+    match (mode, cfg!(target_os = "linux")) {
+        (Mode::Landlock, true) | (Mode::Auto | Mode::Seatbelt, false) => {
+            beside::begin(draft, command, files)
         }
-        full => full,
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn enclose(
-    mode: Mode,
-    draft: &mut Draft,
-    command: &Command,
-    files: &SessionFiles,
-) -> Result<Enclosed> {
-    match mode {
-        Mode::Auto | Mode::Seatbelt => super::beside::begin(draft, command, files),
+        #[cfg(target_os = "linux")]
+        (Mode::Auto | Mode::Namespaces, _) => match super::rooted::begin(draft, command, files) {
+            Err(cause) if mode == Mode::Auto && super::link::Failure::is_no_namespaces(&cause) => {
+                let fallback = beside::begin(draft, command, files);
+                let note = format!("fell back to Landlock: {cause:#}");
+                draft.record.notes.insert(0, note);
+                fallback.map_err(|error| {
+                    anyhow::anyhow!("{cause:#}\n  Landlock cannot stand in: {error:#}")
+                })
+            }
+            full => full,
+        },
+        (Mode::Seatbelt, true) => bail!("--confine seatbelt is for macOS; leave the option out"),
         _ => bail!(
             "--confine {} is for Linux; leave the option out",
             mode.name()

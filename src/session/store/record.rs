@@ -136,6 +136,11 @@ impl Record {
         self.dir.join("log.jsonl")
     }
 
+    /// The standard error of a mount's server in the background.
+    pub fn stderr_path(&self) -> PathBuf {
+        self.dir.join("stderr")
+    }
+
     pub fn journal_dir(&self) -> PathBuf {
         self.dir.join("journal")
     }
