@@ -93,16 +93,16 @@ fn each_command_clears_a_stale_mount() {
 }
 
 #[test]
-fn unmount_repeats_what_a_dead_server_said() {
+fn clearing_a_mount_repeats_what_its_server_said() {
     let world = World::new();
-    world.sh("writeward mount . ~/view").succeeds();
-    world
-        .sh("echo the cause >/proc/$(writeward status --json | jq '.[-1].pid')/fd/2")
-        .succeeds();
-    kill_server(&world);
-    world
-        .sh("writeward unmount ~/view")
-        .stderr_has("its server said:\n  the cause");
+    for clear in ["writeward unmount ~/view", "writeward status"] {
+        world.sh("writeward mount . ~/view").succeeds();
+        world
+            .sh("echo the cause >/proc/$(writeward status --json | jq '.[-1].pid')/fd/2")
+            .succeeds();
+        kill_server(&world);
+        world.sh(clear).stderr_has("its server said:\n  the cause");
+    }
     world
         .sh("writeward mount . ~/view && writeward unmount ~/view")
         .succeeds()

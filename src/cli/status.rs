@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::output::{Cell, Palette, Tone, plural, table};
 use crate::journal::size_text;
-use crate::session::mount::clear_stale;
+use crate::session::mount::{clear_stale, last_words};
 use crate::session::storage;
 use crate::session::store::{Kind, Record, Store};
 use crate::text::{home_path, printable, write_json};
@@ -49,10 +49,11 @@ struct Entry<'a> {
 pub fn status(args: StatusArgs) -> Result<ExitCode> {
     let records = Store::open()?.all()?;
     for place in clear_stale(&records) {
+        let words = last_words(&place).map_or(String::new(), |words| format!("; {words}"));
         let place = printable(place);
         let _ = writeln!(
             io::stderr(),
-            "writeward: cleared the stale mount at {place}"
+            "writeward: cleared the stale mount at {place}{words}"
         );
     }
     let entries: Vec<Entry> = records.iter().map(Entry::new).collect();
