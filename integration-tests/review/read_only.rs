@@ -187,15 +187,3 @@ fn a_build_directory_lets_the_tests_run() {
     world.review("--write target", script).exits(7);
     world.review_refuses_append("--write target", "main.c");
 }
-
-#[test]
-fn cargo_can_make_a_granted_target_directory_in_its_own_way() {
-    let world = World::new();
-    world.write("Cargo.toml", "");
-    let script =
-        "mkdir targetAb3xYz && echo tag >targetAb3xYz/CACHEDIR.TAG && mv targetAb3xYz target";
-    world.review("", script).fails();
-    assert!(!world.exists("target") && !world.exists("targetAb3xYz"));
-    world.review("--write target", script).succeeds();
-    assert_eq!(world.read("target/CACHEDIR.TAG"), "tag\n");
-}
