@@ -89,11 +89,14 @@ impl Case {
         files.retain(|path| rng.u8(..if path.ends_with(".envrc") { 10 } else { 2 }) == 0);
         let mut operation = || {
             let kind = rng.choice(KINDS).unwrap();
-            [
-                kind.into(),
-                random_path(rng, roots),
-                random_path(rng, roots),
-            ]
+            let (path, other) = match (kind, rng.u8(..4)) {
+                // Random paths seldom name two directories, or a file and a free name.
+                ("swap", 0..3) => (random_directory(rng, roots), random_directory(rng, roots)),
+                ("rename", 0) => (random_directory(rng, roots), free_name(rng, roots)),
+                ("link" | "rename", 1..3) => (random_path(rng, roots), free_name(rng, roots)),
+                _ => (random_path(rng, roots), random_path(rng, roots)),
+            };
+            [kind.into(), path, other]
         };
         let operations = (0..WRITERS)
             .map(|_| (0..OPERATIONS_EACH).map(|_| operation()).collect())
@@ -158,6 +161,15 @@ fn directories() -> Vec<String> {
         }
     }
     all
+}
+
+fn random_directory(rng: &mut Rng, roots: &[&str]) -> String {
+    let below = rng.choice(["a", "b", "a/a", "a/b", "b/a", "b/b"]).unwrap();
+    format!("{}/{below}", rng.choice(roots).unwrap())
+}
+
+fn free_name(rng: &mut Rng, roots: &[&str]) -> String {
+    format!("{}/new{}", random_directory(rng, roots), rng.u16(..))
 }
 
 fn random_path(rng: &mut Rng, roots: &[&str]) -> String {
