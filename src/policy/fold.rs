@@ -130,3 +130,24 @@ pub fn mount_points() -> Vec<PathBuf> {
         .map(|point| point.replace("\\040", " ").into())
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_directory_answers_once_it_has_a_name_with_a_letter() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("1"), "").unwrap();
+        assert_eq!(folds(dir.path()), None);
+        fs::write(dir.path().join("a"), "").unwrap();
+        assert_eq!(folds(dir.path()), Some(false));
+    }
+
+    #[test]
+    fn a_mount_point_is_on_another_device_than_its_parent() {
+        let ordinary = tempfile::tempdir().unwrap();
+        assert!(is_mount_point(Path::new("/dev")) && !is_mount_point(ordinary.path()));
+    }
+}
