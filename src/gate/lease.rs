@@ -68,7 +68,7 @@ impl Gate {
     pub(super) fn terms(
         &self,
         permit: &Permit,
-        rule: &str,
+        (rule, policy_revision): (&str, u64),
         other_names: &[PathBuf],
         caller: Arc<Caller>,
     ) -> Terms {
@@ -80,7 +80,7 @@ impl Gate {
             scratch: matches!(permit.route, Route::Scratch | Route::Held),
             held: permit.route == Route::Held,
             revoked: false,
-            policy_revision: self.revision.load(Ordering::Acquire),
+            policy_revision,
             journal_epoch: self.journal_epoch(),
         }
     }
@@ -89,7 +89,12 @@ impl Gate {
     pub fn lease_nameless(&self, thread: u32, near: &Path) -> Lease {
         let mut permit = Permit::new(near, WRITE);
         permit.route = Route::Scratch;
-        let terms = self.terms(&permit, SCRATCH_RULE, &[], self.callers.identify(thread));
+        let terms = self.terms(
+            &permit,
+            (SCRATCH_RULE, 0),
+            &[],
+            self.callers.identify(thread),
+        );
         Lease(Mutex::new((terms, Tickets::default())))
     }
 

@@ -129,6 +129,8 @@ impl Gate {
         survey: &dyn Survey,
     ) -> Result<Permit<'a>, Stop> {
         let running = self.running.read();
+        // Read first: `note_link` may tighten the policy while this request is being judged.
+        let revision = self.revision.load(Ordering::Acquire);
         let policy = self.policy();
         let caller = request
             .who
@@ -167,7 +169,7 @@ impl Gate {
             matches!(permit.route, Route::Scratch | Route::Held),
         )?;
         if let Operation::Open { .. } | Operation::Create { .. } = request.operation {
-            permit.terms = Some(self.terms(&permit, allowed.rule, other_names, caller));
+            permit.terms = Some(self.terms(&permit, (allowed.rule, revision), other_names, caller));
         }
         permit.running = Some(running);
         Ok(permit)

@@ -69,6 +69,16 @@ fn reading_a_restricted_symlink_revokes_descriptors_on_its_target() {
 }
 
 #[test]
+fn so_does_reading_it_while_the_open_is_being_judged() {
+    let mut door = Door::new("--deny *.pem");
+    door.site.link("a/b/key.pem", "README.md");
+    let (gate, link) = (door.gate.clone(), door.path("a/b/key.pem"));
+    door.tree.meanwhile = Some(Box::new(move || gate.note_link(&link)));
+    let lease = door.lease("README.md", &[]);
+    assert_eq!(door.write(&lease, None), Err(EACCES));
+}
+
+#[test]
 fn a_descriptor_that_changes_no_real_path_is_never_revoked() {
     let mut door = Door::new("");
     door.add_scratch("src/x.tmp", "");

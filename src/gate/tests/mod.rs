@@ -44,10 +44,13 @@ const HARMFUL_CONFIG: &str = "[core]\npager = x\n";
 struct Tree {
     scratch: Vec<PathBuf>,
     held: Vec<PathBuf>,
+    /// Runs in the middle of each verdict.
+    meanwhile: Option<Box<dyn Fn()>>,
 }
 
 impl Survey for Tree {
     fn is_scratch(&self, path: &Path) -> bool {
+        self.meanwhile.iter().for_each(|happen| happen());
         self.scratch.iter().any(|it| path.starts_with(it)) || self.is_held(path)
     }
 
@@ -94,7 +97,7 @@ impl Approver for Person {
 
 /// A gate over a site that has `README.md` and `src/a.rs`.
 struct Door {
-    gate: Gate,
+    gate: Arc<Gate>,
     tree: Tree,
     person: Arc<Person>,
     who: Requester,
@@ -114,7 +117,7 @@ impl Door {
         let log = Log::create("test", &site.path("~/state/log"), copy).unwrap();
         let (policy, person) = (site.try_load(flags).unwrap(), Arc::<Person>::default());
         Door {
-            gate: Gate::new(policy, log.into(), Some(journal.into()), person.clone()),
+            gate: Gate::new(policy, log.into(), Some(journal.into()), person.clone()).into(),
             tree: Tree::default(),
             person,
             who: Requester::default(),
