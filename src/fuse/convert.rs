@@ -52,7 +52,7 @@ pub(super) fn file_attr(stat: &Stat) -> FileAttr {
 }
 
 /// fuser sends an entry's inode number as its node id.
-pub(super) fn entry_attr(entry: &Entry) -> FileAttr {
+fn entry_attr(entry: &Entry) -> FileAttr {
     FileAttr {
         ino: INodeNo(entry.node),
         ..file_attr(&entry.attributes.stat)
@@ -143,7 +143,6 @@ respond!(ReplyEntry, Entry, |reply, entry| reply.entry_with_ttls(
 respond!(fuser::ReplyData, &[u8], |reply, data| reply.data(data));
 respond!(fuser::ReplyLseek, i64, |reply, offset| reply.offset(offset));
 respond!(fuser::ReplyDirectory, (), |reply, ()| reply.ok());
-respond!(fuser::ReplyDirectoryPlus, (), |reply, ()| reply.ok());
 respond!(fuser::ReplyOpen, Handed, |reply, handed| {
     let lend = |file: &std::fs::File| reply.open_backing(file).ok();
     match handed.loan.as_ref().and_then(|loan| loan.receipt(lend)) {

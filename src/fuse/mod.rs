@@ -2,13 +2,14 @@
 
 mod convert;
 mod kernel;
+mod listing;
 mod notifier;
 mod requests;
 mod turns;
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
@@ -19,6 +20,9 @@ use notifier::Notifier;
 use requests::Requests;
 use turns::Turns;
 
+/// The workers' connection to the kernel. It is set before they start.
+type Device = Arc<OnceLock<OwnedFd>>;
+
 /// A mirror that is answering the kernel.
 pub struct Served {
     workers: JoinHandle<std::io::Result<()>>,
@@ -26,7 +30,7 @@ pub struct Served {
 
 /// Serves a FUSE `device` that someone else has mounted.
 #[cfg(target_os = "linux")]
-pub fn serve(mirror: Arc<Mirror>, device: std::os::fd::OwnedFd) -> Result<Served> {
+pub fn serve(mirror: Arc<Mirror>, device: OwnedFd) -> Result<Served> {
     // The kernel admits only processes of the namespace that mounted it.
     start(mirror, |requests, config| {
         Session::from_fd(requests, device, fuser::SessionACL::All, config)
@@ -54,11 +58,11 @@ fn start(
     let mut config = Config::default();
     // A worker may wait for the disk, so a small machine gets more of them than it has cores.
     config.n_threads = Some(cores.clamp(4, 16));
-    let turns = Arc::new(Turns::default());
-    let session = connect(Requests::new(mirror.clone(), turns.clone()), config)?;
-    if cfg!(target_os = "linux") && cores > 1 {
-        turns.enable(session.as_fd().try_clone_to_owned()?);
-    }
+    let device = Device::default();
+    // Polling needs a second core.
+    let turns = Turns::new((cfg!(target_os = "linux") && cores > 1).then(|| device.clone()));
+    let session = connect(Requests::new(mirror.clone(), device.clone(), turns), config)?;
+    let _ = device.set(session.as_fd().try_clone_to_owned()?);
     let notifier = Notifier::new(session.notifier(), session.as_fd().as_raw_fd());
     mirror
         .attach(Box::new(notifier))

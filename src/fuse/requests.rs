@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fuser::{
     AccessFlags, BsdFileFlags, CopyFileRangeFlags, FileHandle, Filesystem, FopenFlags, INodeNo,
@@ -15,11 +16,12 @@ use fuser::{
 };
 use nix::fcntl::OFlag;
 
+use super::Device;
 use super::convert::{
-    GENERATION, Respond, entry_attr, error, file_attr, file_type, rename_mode, respond_sized,
-    time_spec,
+    GENERATION, Respond, error, file_attr, file_type, rename_mode, respond_sized, time_spec,
 };
 use super::kernel::Kernel;
+use super::listing::Listing;
 use super::turns::Turns;
 use crate::gate::{Attribute, NewMode, Operation, Requester, Stop};
 use crate::mirror::{Found, Lock, LockRequest, Mirror};
@@ -29,14 +31,16 @@ use crate::sys::fs::lock::{Mode, Range};
 pub(super) struct Requests {
     mirror: Arc<Mirror>,
     kernel: Kernel,
-    turns: Arc<Turns>,
+    device: Device,
+    turns: Turns,
 }
 
 impl Requests {
-    pub fn new(mirror: Arc<Mirror>, turns: Arc<Turns>) -> Self {
+    pub fn new(mirror: Arc<Mirror>, device: Device, turns: Turns) -> Self {
         Self {
             mirror,
             kernel: Kernel::default(),
+            device,
             turns,
         }
     }
@@ -482,16 +486,10 @@ impl Filesystem for Requests {
         mut reply: ReplyDirectory,
     ) {
         let _turn = self.turns.take(request.pid());
-        let listed = self
-            .mirror
-            .list_names(node.0, from, &mut |name, next, stat| {
-                !reply.add(
-                    INodeNo(stat.identity.inode),
-                    next,
-                    file_type(stat.kind),
-                    name,
-                )
-            });
+        let listed = self.mirror.list(node.0, from, false, &mut |name, listed| {
+            let (inode, kind) = (INodeNo(listed.inode), file_type(listed.kind));
+            !reply.add(inode, listed.next, kind, name)
+        });
         reply.respond(listed);
     }
 
@@ -504,19 +502,21 @@ impl Filesystem for Requests {
         mut reply: ReplyDirectoryPlus,
     ) {
         let _turn = self.turns.take(request.pid());
-        let listed = self.mirror.list(node.0, from, &mut |name, next, entry| {
-            let attr = entry_attr(entry);
-            !reply.add_with_ttls(
-                attr.ino,
-                next,
-                name,
-                &entry.attributes.ttl,
-                &entry.ttl,
-                &attr,
-                GENERATION,
-            )
+        let (mut listing, blank) = (
+            Listing::new(request.request_id().0),
+            file_attr(&Stat::default()),
+        );
+        let listed = self.mirror.list(node.0, from, true, &mut |name, listed| {
+            // Only fuser's reply knows how much the kernel takes.
+            let has_room = !reply.add(blank.ino, 0, name, &Duration::ZERO, &blank, GENERATION);
+            if has_room {
+                listing.push(name, listed);
+            }
+            has_room
         });
-        reply.respond(listed);
+        let sent = listed.and_then(|()| listing.send(self.device.wait().as_fd()));
+        // fuser must reply too, which the kernel ignores if it has had its answer.
+        reply.error(error(sent.err().unwrap_or(nix::errno::Errno::EIO)));
     }
 
     fn fsyncdir(

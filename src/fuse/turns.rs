@@ -4,14 +4,15 @@
 //! requests, a single worker serves it and polls briefly for its next, and the others stay out of
 //! the kernel's queue, where each would be woken in turn.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::OnceLock;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex};
+
+use super::Device;
 
 /// So many requests in a row from one thread mean that it is alone.
 const STREAK: u32 = 8;
@@ -24,7 +25,7 @@ const ON_ITS_HEELS: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub(super) struct Turns {
-    device: OnceLock<OwnedFd>,
+    device: Option<Device>,
     last_caller: AtomicU32,
     streak: AtomicU32,
     /// Rises with each request.
@@ -51,9 +52,12 @@ thread_local!(static WORKER: u32 = WORKERS.fetch_add(1, Relaxed) + 1);
 pub(super) struct Turn<'a>(&'a Turns);
 
 impl Turns {
-    /// Polling needs a second core, and a device to poll.
-    pub fn enable(&self, device: OwnedFd) {
-        let _ = self.device.set(device);
+    /// Without a `device` to poll, every worker always listens.
+    pub fn new(device: Option<Device>) -> Self {
+        Self {
+            device,
+            ..Self::default()
+        }
     }
 
     /// `caller` is 0 for what the kernel sends on its own.
@@ -106,11 +110,11 @@ impl Turns {
     }
 
     fn await_request(&self, patience: Duration) -> bool {
-        let Some(device) = self.device.get() else {
+        let Some(device) = &self.device else {
             return false;
         };
         let deadline = Instant::now() + patience;
-        let mut source = [PollFd::new(device.as_fd(), PollFlags::POLLIN)];
+        let mut source = [PollFd::new(device.wait().as_fd(), PollFlags::POLLIN)];
         while poll(&mut source, PollTimeout::ZERO) == Ok(0) {
             if Instant::now() > deadline {
                 return false;
@@ -142,7 +146,7 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let turns = self.0;
         turns.catch_up();
-        if turns.streak.load(Relaxed) < STREAK || turns.device.get().is_none() {
+        if turns.streak.load(Relaxed) < STREAK || turns.device.is_none() {
             return;
         }
         let this = WORKER.with(|number| *number);

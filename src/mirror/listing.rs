@@ -1,45 +1,46 @@
 //! Lists directories.
 
 use std::ffi::OsStr;
-use std::time::Duration;
 
 use nix::Result;
 use nix::errno::Errno;
 
-use super::nodes::ROOT;
-use super::{Attributes, Entry, Mirror, NodeId};
-use crate::disk::Disk;
-use crate::sys::fs::{Identity, Kind, Stat};
+use super::{Entry, Mirror, NodeId};
+use crate::disk::{self, Disk};
+use crate::sys::fs::{Identity, Kind};
+
+/// One name in a listing.
+pub struct Listed {
+    pub inode: u64,
+    pub kind: Kind,
+    /// Where a later listing resumes after it.
+    pub next: u64,
+    /// Its node and attributes, which spare a look-up. Left out if the kernel has them already.
+    pub entry: Option<Entry>,
+}
 
 impl Mirror {
-    /// Calls `add` with each name, its position and its entry, until it says that it has no room.
+    /// Calls `add` with each name, until it says that it has no room. A kernel that cannot take
+    /// entries with the names gets none.
     pub fn list(
         &self,
         id: NodeId,
         from: u64,
-        add: &mut dyn FnMut(&OsStr, u64, &Entry) -> bool,
+        with_entries: bool,
+        add: &mut dyn FnMut(&OsStr, &Listed) -> bool,
     ) -> Result<()> {
         let _still = self.paths.read();
-        let nodes = self.nodes.lock();
-        let (path, device) = (nodes.path(id)?, nodes.get(id)?.identity.device);
+        let mut nodes = self.nodes.lock();
+        let (path, node) = (nodes.path(id)?, nodes.get_mut(id)?);
+        node.is_idle = false;
+        let device = node.identity.device;
         drop(nodes);
         self.view.list(&path, from, &mut |found| {
-            let is_dots = found.name == "." || found.name == "..";
-            let dots = |real| unreferenced(self.presenter.inode(real), Kind::Directory);
-            let entered = match (is_dots, found.inode) {
-                (true, 0) => (found.stat)().map(|real| dots(real.identity)),
-                (true, inode) => Ok(dots(Identity { device, inode })),
-                (false, _) => (found.stat)().and_then(|real| self.enter(id, found.name, real)),
+            let Some(listed) = self.describe((id, device), &found, with_entries) else {
+                return true;
             };
-            let entry = match entered {
-                Ok(entry) => entry,
-                Err(Errno::ENOENT) => return true,
-                // A directory can be readable and not searchable. The kernel lists an entry that
-                // claims to be the root, and keeps nothing of it.
-                Err(_) => unreferenced(ROOT, found.kind.unwrap_or_default()),
-            };
-            let had_room = add(found.name, found.next, &entry);
-            if !had_room && !is_dots {
+            let had_room = add(found.name, &listed);
+            if let Some(entry) = listed.entry.filter(|_| !had_room) {
                 self.forget(entry.node, 1);
             }
             had_room
@@ -50,36 +51,48 @@ impl Mirror {
         Ok(())
     }
 
-    /// Like `list`, for a kernel that takes only each name's inode number and kind.
-    pub fn list_names(
+    /// `None` if the name has gone since it was read.
+    fn describe(
         &self,
-        id: NodeId,
-        from: u64,
-        add: &mut dyn FnMut(&OsStr, u64, &Stat) -> bool,
-    ) -> Result<()> {
-        let _still = self.paths.read();
-        let path = self.nodes.lock().path(id)?;
-        self.view
-            .list(&path, from, &mut |found| match (found.stat)() {
-                Ok(real) => add(found.name, found.next, &self.presenter.show(&real)),
-                Err(_) => true,
-            })
+        (parent, device): (NodeId, u64),
+        found: &disk::Entry,
+        with_entry: bool,
+    ) -> Option<Listed> {
+        let listed = |identity, kind, entry| Listed {
+            inode: self.presenter.inode(identity),
+            kind,
+            next: found.next,
+            entry,
+        };
+        let inode = found.inode;
+        let as_read = Identity { device, inode };
+        let is_dots = found.name == "." || found.name == "..";
+        if let Some(kind) = found.kind
+            && inode != 0
+            && (is_dots || self.is_cached(parent, found.name, as_read))
+        {
+            return Some(listed(as_read, kind, None));
+        }
+        match (found.stat)() {
+            Ok(real) => {
+                let entry = (with_entry && !is_dots).then(|| self.enter(parent, found.name, real));
+                Some(listed(real.identity, real.kind, entry.and_then(Result::ok)))
+            }
+            Err(Errno::ENOENT) => None,
+            // A directory can be readable and not searchable. The C library skips inode 0.
+            Err(_) => {
+                let inode = inode.max(1);
+                let kind = found.kind.unwrap_or_default();
+                Some(listed(Identity { device, inode }, kind, None))
+            }
+        }
     }
-}
 
-/// An entry that the kernel lists and takes no reference to.
-fn unreferenced(inode: u64, kind: Kind) -> Entry {
-    let stat = Stat {
-        identity: Identity { device: 0, inode },
-        kind,
-        ..Stat::default()
-    };
-    Entry {
-        node: inode,
-        attributes: Attributes {
-            stat,
-            ttl: Duration::ZERO,
-        },
-        ttl: Duration::ZERO,
+    /// Whether the kernel should still have the attributes of `name`. If not, it asks for them.
+    fn is_cached(&self, parent: NodeId, name: &OsStr, identity: Identity) -> bool {
+        let nodes = self.nodes.lock();
+        let node = nodes.child(parent, name).and_then(|id| nodes.get(id).ok());
+        node.is_some_and(|node| node.is_idle && node.identity == identity)
+            && nodes.is_watched(parent)
     }
 }

@@ -41,6 +41,7 @@ use watches::Watches;
 pub use attributes::{Attributes, Entry};
 pub use cache::KernelCache;
 pub use handle::HandleId;
+pub use listing::Listed;
 pub use locking::{Lock, LockRequest};
 pub use looking::Found;
 pub use nodes::NodeId;

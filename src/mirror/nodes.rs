@@ -36,6 +36,9 @@ pub(super) struct Node {
     pub written: bool,
     /// It has been open for reading, so the kernel may have pages of it.
     pub was_read: bool,
+    /// It has not been opened or listed, either of which can make the kernel drop its attributes,
+    /// since they were last shown.
+    pub is_idle: bool,
     /// The attributes, size and contents that the kernel has.
     pub shown: Stamp,
     pub shown_size: u64,
@@ -66,6 +69,7 @@ impl Node {
             is_shared: false,
             written: false,
             was_read: false,
+            is_idle: false,
             shown: Stamp::UNKNOWN,
             shown_size: 0,
             cached: Stamp::UNKNOWN,
@@ -88,6 +92,7 @@ impl Node {
     /// Notes that the kernel is being told `stat`.
     pub fn show(&mut self, stat: &Stat) {
         (self.shown, self.shown_size) = (Stamp::of(stat), stat.size);
+        self.is_idle = self.open.is_empty();
     }
 
     pub fn place(&self) -> (NodeId, &Arc<OsStr>) {
@@ -370,7 +375,9 @@ impl Nodes {
 
     pub fn add_handle(&mut self, handle: Handle) -> Result<Arc<Handle>> {
         let handle = Arc::new(handle);
-        self.get_mut(handle.node)?.open.push(handle.clone());
+        let node = self.get_mut(handle.node)?;
+        node.open.push(handle.clone());
+        node.is_idle = false;
         self.handles.insert(handle.id, handle.clone());
         Ok(handle)
     }

@@ -41,6 +41,20 @@ impl Kind {
             _ => Self::File,
         }
     }
+
+    /// The type bits of a mode.
+    #[allow(clippy::useless_conversion)] // They are narrower on macOS.
+    pub fn bits(self) -> u32 {
+        u32::from(match self {
+            Self::File => libc::S_IFREG,
+            Self::Directory => libc::S_IFDIR,
+            Self::Symlink => libc::S_IFLNK,
+            Self::Fifo => libc::S_IFIFO,
+            Self::Socket => libc::S_IFSOCK,
+            Self::CharDevice => libc::S_IFCHR,
+            Self::BlockDevice => libc::S_IFBLK,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
