@@ -47,6 +47,14 @@ impl Real {
         (own == path).then_some(*stat)
     }
 
+    /// `look` is not called for the mirror's own mount point.
+    fn stat_with(&self, path: &Path, look: impl FnOnce() -> Result<Stat>) -> Result<Stat> {
+        match self.own_mount_at(path) {
+            Some(stat) => Ok(stat),
+            None => self.served(look()?, path),
+        }
+    }
+
     fn belongs_to_kernel(&self, stat: &Stat, path: &Path) -> bool {
         let device = stat.identity.device;
         if let Some(known) = self.is_kernel_device.read().get(&device) {
@@ -85,17 +93,11 @@ impl Disk for Real {
     }
 
     fn stat(&self, path: &Path) -> Result<Stat> {
-        match self.own_mount_at(path) {
-            Some(stat) => Ok(stat),
-            None => self.served(fs::stat(&self.locate(path)?)?, path),
-        }
+        self.stat_with(path, || fs::stat(&self.locate(path)?))
     }
 
     fn stat_in(&self, directory: BorrowedFd, name: &OsStr, path: &Path) -> Result<Stat> {
-        match self.own_mount_at(path) {
-            Some(stat) => Ok(stat),
-            None => self.served(fs::stat_at(directory, name)?, path),
-        }
+        self.stat_with(path, || fs::stat_at(directory, name))
     }
 
     fn list(&self, path: &Path, from: u64, visit: &mut dyn FnMut(Entry) -> bool) -> Result<()> {

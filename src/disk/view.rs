@@ -53,6 +53,10 @@ impl View {
         self.scratch.leftovers()
     }
 
+    fn stat_scratch(&self, path: &Path) -> Option<Result<Stat>> {
+        self.scratch.locate(path).map(|stored| fs::stat(&stored))
+    }
+
     fn discard(&self, path: &Path) {
         if let Some(stored) = self.scratch.forget(path) {
             let _ = std::fs::remove_file(stored);
@@ -103,11 +107,7 @@ impl View {
             self.scratch
                 .show(last, stored, *permit.route() == Route::Held);
         }
-        if self
-            .scratch
-            .locate(path)
-            .is_some_and(|stored| fs::stat(&stored) == Err(Errno::ENOENT))
-        {
+        if self.stat_scratch(path) == Some(Err(Errno::ENOENT)) {
             self.scratch.forget(path);
         }
         Ok(opened)
@@ -176,17 +176,13 @@ impl Disk for View {
     }
 
     fn stat(&self, path: &Path) -> Result<Stat> {
-        match self.scratch.locate(path) {
-            Some(stored) => fs::stat(&stored),
-            None => self.disk.stat(path),
-        }
+        self.stat_scratch(path)
+            .unwrap_or_else(|| self.disk.stat(path))
     }
 
     fn stat_in(&self, directory: BorrowedFd, name: &OsStr, path: &Path) -> Result<Stat> {
-        match self.scratch.locate(path) {
-            Some(stored) => fs::stat(&stored),
-            None => self.disk.stat_in(directory, name, path),
-        }
+        self.stat_scratch(path)
+            .unwrap_or_else(|| self.disk.stat_in(directory, name, path))
     }
 
     fn list(
