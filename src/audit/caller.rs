@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::encode::encode_caller;
-use super::procfs::Task;
+use super::procfs::{ExeLink, Task};
 
 /// Each remembered thread holds a descriptor, and a session must fit in `ulimit -n 256`.
 const REMEMBERED_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -67,7 +67,7 @@ pub struct Callers {
 }
 
 struct Known {
-    task: Task,
+    link: Option<ExeLink>,
     caller: Arc<Caller>,
 }
 
@@ -82,9 +82,9 @@ impl Callers {
     /// The process of the host thread `thread_id`. The kernel sends 0 when there is none.
     pub fn identify(&self, thread_id: u32) -> Arc<Caller> {
         let remembered = self.known.lock().get(&thread_id).cloned();
-        // One call notices both an exec and a reused id: the held directory dies with its thread.
+        // One call notices both an exec and a reused id: the held link dies with its thread.
         if let Some(known) = remembered
-            && let Some(exe) = known.task.exe()
+            && let Some(exe) = known.link.as_ref().and_then(ExeLink::read)
             && known
                 .caller
                 .exe
@@ -108,7 +108,8 @@ impl Callers {
         let exe = task.exe().map(PathBuf::from);
         let parents = self.ancestors(status.number("PPid")?);
         let caller = Arc::new(Caller::new(pid, ns_pid, exe, parents));
-        Some(Known { task, caller })
+        let link = task.hold_exe();
+        Some(Known { link, caller })
     }
 
     fn ancestors(&self, mut pid: u32) -> Vec<Parent> {

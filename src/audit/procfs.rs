@@ -6,6 +6,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::OwnedFd;
 
 use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::Mode;
@@ -25,6 +26,14 @@ impl Task {
         readlinkat(&self.0, "exe").ok()
     }
 
+    /// Holds the `exe` link itself, which is quicker to read again and again.
+    pub fn hold_exe(&self) -> Option<ExeLink> {
+        let flags = crate::sys::fs::PIN | OFlag::O_CLOEXEC;
+        openat(&self.0, "exe", flags, Mode::empty())
+            .ok()
+            .map(ExeLink)
+    }
+
     pub fn status(&self) -> Option<ProcessStatus> {
         let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
         let file = File::from(openat(&self.0, "status", flags, Mode::empty()).ok()?);
@@ -32,6 +41,15 @@ impl Task {
         // `take` spares the size probe, which procfs answers with 0.
         file.take(u64::MAX).read_to_end(&mut status).ok()?;
         Some(ProcessStatus(String::from_utf8_lossy(&status).into_owned()))
+    }
+}
+
+/// It dies with its thread too.
+pub(super) struct ExeLink(OwnedFd);
+
+impl ExeLink {
+    pub fn read(&self) -> Option<OsString> {
+        readlinkat(&self.0, "").ok()
     }
 }
 

@@ -12,13 +12,15 @@ use nix::sys::stat::Mode;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{AccessFlags, Gid, Uid};
 
-/// Holds whatever is at `path`, a symlink included, without opening its contents.
+/// Flags that hold whatever has a name, a symlink included, without opening its contents.
+#[cfg(target_os = "linux")]
+pub const PIN: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW);
+#[cfg(not(target_os = "linux"))]
+pub const PIN: OFlag =
+    OFlag::from_bits_retain(libc::O_SYMLINK | libc::O_EVTONLY | libc::O_NONBLOCK);
+
 pub fn pin(path: &Path) -> Result<OwnedFd> {
-    #[cfg(target_os = "linux")]
-    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW;
-    #[cfg(not(target_os = "linux"))]
-    let flags = OFlag::from_bits_retain(libc::O_SYMLINK | libc::O_EVTONLY | libc::O_NONBLOCK);
-    super::open::open_exactly(path, flags, 0)
+    super::open::open_exactly(path, PIN, 0)
 }
 
 pub fn read_link(path: &Path) -> Result<OsString> {

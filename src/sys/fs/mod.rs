@@ -14,7 +14,7 @@ pub mod xattr;
 
 #[cfg(target_os = "linux")]
 pub use fuse_device::keep_only_a_clone;
-pub use inode::{access, chmod, chown, pin, read_link, reopen, set_times};
+pub use inode::{PIN, access, chmod, chown, pin, read_link, reopen, set_times};
 pub use listing::{hashed_position, read_dir, read_dir_from};
 pub use open::{RenameMode, mknod, open, open_parent, rename, with_umask};
 pub use stat::{Identity, Kind, SET_ID, Stat, Time, fstat, settled_stat, stat, stat_at};
