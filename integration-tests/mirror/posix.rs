@@ -199,6 +199,34 @@ fn listings_come_in_the_real_order() {
     );
 }
 
+/// A listing brings the attributes of new names, and leaves out those of names already looked up.
+#[test]
+fn a_listing_tells_the_truth_whether_or_not_its_names_are_known() {
+    let world = World::new();
+    world
+        .sh(
+            "mkdir -p d/sub; cd d; seq 400 | xargs touch; seq 9000 > a; ln a second; ln -s a link
+             mkfifo fifo; chmod 1751 sub; chmod 640 a; touch -m -d '1969-07-20 20:17:40.123456789' a
+             touch -a -d '2999-01-01 00:00:00.5' a sub",
+        )
+        .succeeds();
+    let list = python(
+        "
+import os
+for entry in os.scandir('d'):
+    kind = entry.is_symlink(), entry.is_dir(follow_symlinks=False), entry.is_file(follow_symlinks=False)
+    it = os.lstat(entry)
+    print(entry.name, entry.inode(), kind, it.st_ino, it.st_mode, it.st_nlink, it.st_uid, it.st_size,
+          it.st_blocks, it.st_blksize, it.st_atime_ns, it.st_mtime_ns, it.st_ctime_ns)",
+    );
+    let outside = world.sh(&list).succeeds().text();
+    assert_eq!(outside.lines().count(), 405);
+    for looked_up in [".", "d/{a,second,link,fifo,sub}", "d/{1..400..2}"] {
+        let script = format!("stat -c %i {looked_up} >/dev/null; {list}");
+        assert_eq!(world.guarded("", &script).succeeds().text(), outside);
+    }
+}
+
 #[test]
 fn the_volume_has_its_real_size() {
     let world = World::new();
