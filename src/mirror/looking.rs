@@ -1,7 +1,7 @@
 //! Looks up names, and tells the kernel their nodes and attributes.
 
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::Result;
@@ -34,9 +34,14 @@ impl Mirror {
                 .note_socket(&path, &self.gate.callers().identify(thread));
         }
         if !real.is_dir() && glimpsed.is_none() {
-            self.hold_directory(parent, &path);
+            self.hold_parent(parent, &path);
         }
-        self.enter(parent, name, real).map(Found::Entry)
+        let (entry, opened) = self.enter_and_open(parent, name, real)?;
+        // A new directory is looked up on the way to what it holds.
+        opened
+            .into_iter()
+            .for_each(|directory| self.hold(entry.node, directory));
+        Ok(Found::Entry(entry))
     }
 
     fn miss(&self, thread: u32, parent: NodeId, name: &OsStr, errno: Errno) -> Result<Found> {
@@ -51,7 +56,17 @@ impl Mirror {
     }
 
     /// Hands the kernel a reference to the node for `real`, which is at `name`.
-    pub(super) fn enter(&self, parent: NodeId, name: &OsStr, mut real: Stat) -> Result<Entry> {
+    pub(super) fn enter(&self, parent: NodeId, name: &OsStr, real: Stat) -> Result<Entry> {
+        Ok(self.enter_and_open(parent, name, real)?.0)
+    }
+
+    /// Like `enter`. Also returns a new directory, if it was opened in order to watch it.
+    fn enter_and_open(
+        &self,
+        parent: NodeId,
+        name: &OsStr,
+        mut real: Stat,
+    ) -> Result<(Entry, Option<OwnedFd>)> {
         let inode = self.presenter.inode(real.identity);
         let mut nodes = self.nodes.lock();
         let known = nodes.child(parent, name);
@@ -83,17 +98,14 @@ impl Mirror {
         if known.is_some() && kept.is_none() && real.kind != Kind::Symlink {
             self.chores.doubt_name(parent, name);
         }
-        if let Some(path) = new_directory
-            && let Some(directory) = self.watch(id, &path)
-        {
+        let opened = new_directory.and_then(|path| {
+            let directory = self.watch(id, &path)?;
             // It may have changed before the watch began.
             let now = self.view.stat_in(directory.as_fd(), ".".as_ref(), &path);
-            real = now
-                .ok()
-                .filter(|now| now.identity == real.identity)
-                .unwrap_or(real);
-        }
-        Ok(self.entry(&self.nodes.lock(), parent, id, &real))
+            real = now.ok().filter(|now| now.identity == real.identity)?;
+            Some(directory)
+        });
+        Ok((self.entry(&self.nodes.lock(), parent, id, &real), opened))
     }
 
     fn add_node(

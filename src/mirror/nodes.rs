@@ -1,5 +1,6 @@
 //! The table of what the kernel holds: a node per path, and the handles open on each.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -110,6 +111,8 @@ pub(super) struct Nodes {
     /// Directories that were moved outside, and that the kernel may still reach by their old names.
     pub strays: FxHashSet<NodeId>,
     next_synthetic: NodeId,
+    /// The directory whose path was last built, since the next request is usually there too.
+    last_directory: RefCell<Option<(NodeId, OsString)>>,
 }
 
 impl Nodes {
@@ -126,6 +129,7 @@ impl Nodes {
             stale_opens: FxHashMap::default(),
             strays: FxHashSet::default(),
             next_synthetic: FIRST_SYNTHETIC,
+            last_directory: RefCell::default(),
         }
     }
 
@@ -179,11 +183,23 @@ impl Nodes {
     }
 
     pub fn path(&self, id: NodeId) -> Result<PathBuf> {
-        self.path_with(id, None)
+        match self.get(id)? {
+            node if id == ROOT => Ok(PathBuf::from(&*node.name)),
+            node if node.attached => self.child_path(node.parent, &node.name),
+            _ => Err(Errno::ESTALE),
+        }
     }
 
     pub fn child_path(&self, parent: NodeId, name: &OsStr) -> Result<PathBuf> {
-        self.path_with(parent, Some(name))
+        let mut last = self.last_directory.borrow_mut();
+        let (_, prefix) = match last.take_if(|(id, _)| *id == parent) {
+            Some(same) => last.insert(same),
+            None => last.insert((parent, self.prefix(parent)?)),
+        };
+        // `PathBuf::push` parses each name, which shows in every request.
+        let mut path = OsString::with_capacity(prefix.len() + name.len());
+        path.extend([prefix.as_os_str(), name]);
+        Ok(path.into())
     }
 
     /// Where the node is, or last was.
@@ -194,9 +210,9 @@ impl Nodes {
         }
     }
 
-    fn path_with(&self, mut id: NodeId, last: Option<&OsStr>) -> Result<PathBuf> {
+    /// The directory's path, with a slash at its end.
+    fn prefix(&self, mut id: NodeId) -> Result<OsString> {
         let mut names = SmallVec::<[&OsStr; 24]>::new();
-        names.extend(last);
         while id != 0 {
             let node = self.get(id)?;
             if !node.attached {
@@ -205,15 +221,14 @@ impl Nodes {
             names.push(&node.name);
             id = node.parent;
         }
-        // `PathBuf::push` parses each name, which shows in every request.
-        let mut path = OsString::with_capacity(names.iter().map(|name| name.len() + 1).sum());
-        for name in names.iter().rev() {
-            if path.len() > "/".len() {
-                path.push("/");
+        let mut prefix = OsString::with_capacity(names.iter().map(|name| name.len() + 1).sum());
+        for name in names.into_iter().rev() {
+            prefix.push(name);
+            if name != "/" {
+                prefix.push("/");
             }
-            path.push(name);
         }
-        Ok(path.into())
+        Ok(prefix)
     }
 
     /// A new node that is in no directory yet, with `wanted` as its id if that is free.
@@ -267,6 +282,9 @@ impl Nodes {
             return;
         };
         node.attached = false;
+        if node.directory.is_some() {
+            self.last_directory.take();
+        }
         let (parent, name) = (node.parent, node.name.clone());
         if let Some(directory) = self.directory_mut(parent) {
             directory.children.remove(&name);
@@ -440,6 +458,7 @@ mod tests {
         let mut nodes = table();
         let directory = enter(&mut nodes, ROOT, "old", stat(3, Kind::Directory));
         let file = enter(&mut nodes, directory, "f", stat(4, Kind::File));
+        assert_eq!(nodes.path(file).unwrap(), Path::new("/top/old/f"));
         nodes.attach(directory, ROOT, "new".as_ref());
         assert_eq!(nodes.path(file).unwrap(), Path::new("/top/new/f"));
         assert_eq!(nodes.child(ROOT, "old".as_ref()), None);

@@ -58,21 +58,22 @@ impl Mirror {
     }
 
     /// Holds `parent`, which is the directory of the file at `path`.
-    pub(super) fn hold_directory(&self, parent: NodeId, path: &Path) {
+    pub(super) fn hold_parent(&self, parent: NodeId, path: &Path) {
+        let real = path.parent().and_then(|path| self.view.locate(path).ok());
+        if let Some(Ok(directory)) = real.map(|real| fs::pin(&real)) {
+            self.hold(parent, directory);
+        }
+    }
+
+    pub(super) fn hold(&self, id: NodeId, directory: OwnedFd) {
         // A pinned node outlives its directory, so nothing would correct what the old one showed.
-        if self.nodes.lock().get(parent).is_ok_and(|node| node.pinned) {
+        if self.nodes.lock().get(id).is_ok_and(|node| node.pinned) {
             return;
         }
-        let Some(directory) = (path.parent())
-            .and_then(|directory| self.view.locate(directory).ok())
-            .and_then(|real| fs::pin(&real).ok())
-        else {
-            return;
-        };
         let mut held = self.recent.0.lock();
         let was_empty = held.is_empty();
         let _closed_after_the_lock =
-            held.push(parent, (Instant::now() + HELD_FOR, Arc::new(directory)));
+            held.push(id, (Instant::now() + HELD_FOR, Arc::new(directory)));
         drop(held);
         if was_empty {
             self.chores.ring();
