@@ -23,6 +23,7 @@ use link::Link;
 use state::State;
 
 /// The longest that one frame waits for a key, and the longest that it reads the log.
+const FIRST_ANSWER: Duration = Duration::from_secs(1);
 const FRAME: Duration = Duration::from_millis(50);
 
 /// Watch a session live, answer its questions and allow what it was refused
@@ -79,14 +80,19 @@ fn show(
     link: Option<&Link>,
 ) -> Result<()> {
     let zone = TimeZone::system();
+    // By its first answer the session counts this as a watcher. A suspended one gives none.
+    if let Some(Ok(news)) = link.map(|link| link.news.recv_timeout(FIRST_ANSWER)) {
+        state.hear(news, Instant::now());
+    }
+    let mut was_asking = false;
     loop {
-        let was_asking = !state.questions.is_empty();
         for news in link.into_iter().flat_map(|link| link.news.try_iter()) {
             state.hear(news, Instant::now());
         }
         if !was_asking && !state.questions.is_empty() {
             io::stdout().write_all(b"\x07")?;
         }
+        was_asking = !state.questions.is_empty();
         let caught_up = read_for_one_frame(&mut reader, &mut state)?;
         terminal.draw(|frame| view::draw(frame, &state, &zone))?;
 
