@@ -27,7 +27,7 @@ pub struct GcArgs {
     #[arg(long, value_name = "DAYS")]
     older_than: Option<u32>,
 
-    /// Remove the oldest sessions until the rest fit in this size, such as 500M
+    /// Keep, newest first, only the sessions that fit in this size, such as 500M
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
 
