@@ -150,7 +150,7 @@ fn nothing_is_lost_when_the_supervisor_is_killed() {
         agent.signal(Signal::SIGKILL);
         agent.wait().dies_of(Signal::SIGKILL);
         world.wait_until_idle();
-        world.sh("writeward undo").succeeds();
+        world.sh(UNDO_AFTER_KILL).succeeds();
         start.assert_same(&world.snapshot(""));
     }
 }

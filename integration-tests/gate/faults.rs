@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use super::python;
-use crate::fixture::{Session, World, eventually, is_root, quote};
+use crate::fixture::{Session, UNDO_AFTER_KILL, World, eventually, is_root, quote};
 
 const REPO_GONE: &str = "~/repo was moved or deleted during the session";
 
@@ -326,7 +326,7 @@ fn what_was_acknowledged_survives_the_supervisors_death() {
             }
         }
         world
-            .sh("writeward undo && ls src")
+            .sh(&format!("{UNDO_AFTER_KILL} && ls src"))
             .stdout_has("\na.rs\nb.rs\n")
             .stdout_lacks("\nfile");
         world.guarded("", "touch next").succeeds();

@@ -154,8 +154,8 @@ fn nothing_changes_through_a_hard_link_that_was_there_before() {
         ] {
             world.sh(&format!("ln -f {protected} ok/f")).succeeds();
             // Reading the protected name first makes the kernel know the file by that name.
-            let script = format!("cat {protected} > /dev/null; {change}");
-            world.guarded(DENY, &script);
+            let script = format!("cat {protected} > /dev/null && echo started; {change}");
+            world.guarded(DENY, &script).stdout_has("started");
             let after = world.sh(&look(protected)).stdout;
             assert_eq!(after, before, "{change} reached {protected}");
             world.sh("rm -f ok/f ok/g ok/h ok/second").succeeds();

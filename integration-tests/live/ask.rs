@@ -63,6 +63,8 @@ fn the_prompt_names_the_write_and_other_work_goes_on_meanwhile() {
     session
         .sh("bash -c 'echo x | tee -a README.md' >/dev/null &")
         .succeeds();
+    // This is drawn last, and a frame can be captured half drawn.
+    screen.shows("refused in ");
     let shown = screen.shows("open README.md");
     assert!(
         shown.contains("by tee (pid ") && shown.contains(") < bash < "),

@@ -15,18 +15,19 @@ fn it_shows_the_feed_the_files_and_the_writers_and_gives_the_terminal_back() {
         .sh(&format!("mkdir made; touch ~/{HOSTILE}"))
         .fails();
     screen.shows(HOSTILE_SHOWN);
-    let shown = screen.shows("1 change allowed");
     for part in [
+        "1 change allowed",
         "live",
         "Changed files (1)",
         "Refused (1)",
         "mkdir (pid ",
         "outside the write set",
     ] {
-        assert!(shown.contains(part), "no {part} in\n{shown}");
+        screen.shows(part);
     }
     screen.press("d");
-    assert!(!screen.shows("refusals only)").contains("allow mkdir"));
+    screen.shows("refusals only)");
+    screen.loses("allow mkdir");
 
     session.finish();
     screen.shows("ended");

@@ -104,8 +104,8 @@ fn grants_from_files_do_not_apply_but_their_restrictions_do() {
     }
     world.review("", "cat secret").fails();
     world
-        .review("", "grep -c : /proc/net/dev; echo ${http_proxy%:*}")
-        .stdout_has("http://127.0.0.1");
+        .review("", "ip -o link show up | wc -l; echo ${http_proxy%:*}")
+        .prints("1\nhttp://127.0.0.1\n");
 }
 
 #[test]

@@ -112,9 +112,9 @@ fn clearing_a_mount_repeats_what_its_server_said() {
 #[test]
 fn a_mount_point_may_lie_in_the_repo_and_have_any_name() {
     let world = World::new();
-    let script = r#"place='mount points/a\b'; writeward mount . "$place" && find "$place" -name README.md | wc -l
+    let script = r#"place='mount points/a\b'; writeward mount . "$place" && find "$place" -name README.md | echo "found $(wc -l)."
                     writeward unmount "$place""#;
-    world.sh(script).succeeds().stdout_has("1");
+    world.sh(script).succeeds().stdout_has("found 1.");
     assert!(world.mounts().is_empty());
 }
 

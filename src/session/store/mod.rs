@@ -159,7 +159,11 @@ mod tests {
         assert_eq!(found.repo, repo);
         assert!(found.is_live());
         drop(claim);
-        assert!(!found.is_live());
+        // Another test's fork may hold the lock for a moment.
+        assert!((0..500).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            !found.is_live()
+        }));
     }
 
     #[test]
