@@ -228,3 +228,41 @@ fn discard_drops_the_stage_and_keeps_the_log() {
         .exits(125)
         .stderr_has("without --stage");
 }
+
+#[test]
+fn a_forced_apply_that_was_undone_is_a_conflict_again() {
+    let world = World::new();
+    world.guarded("--stage", "echo agent >README.md").succeeds();
+    world
+        .sh("echo human >README.md; writeward apply --force && writeward undo")
+        .succeeds();
+    world.sh("writeward apply").exits(1).stderr_has("--force");
+    assert_eq!(world.read("README.md"), "human\n");
+}
+
+#[test]
+fn a_conflict_that_force_cannot_clear_names_its_own_remedy() {
+    let world = World::new();
+    world.guarded("--stage", "echo x >src/new").succeeds();
+    world
+        .sh("rm -r src; writeward apply")
+        .exits(1)
+        .stderr_has("make it again")
+        .stderr_lacks("--force");
+    world.sh("mkdir src; writeward apply").succeeds();
+    assert_eq!(world.read("src/new"), "x\n");
+}
+
+#[test]
+fn the_undo_that_apply_offers_spares_what_an_earlier_run_applied() {
+    let world = World::new();
+    world.guarded("--stage", "touch one").succeeds();
+    world.sh("writeward apply").succeeds();
+    let again = format!("--stage --session {}", world.session_ids()[0]);
+    world.guarded(&again, "touch two").succeeds();
+    let applied = world.sh("writeward apply").succeeds().text();
+    let (_, offer) = applied.split_once("to take this back: ").unwrap();
+    world.sh(offer).succeeds();
+    assert!(world.exists("one") && !world.exists("two"));
+    world.sh("writeward apply && ls one two").succeeds();
+}

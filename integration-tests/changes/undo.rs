@@ -26,10 +26,7 @@ fn untracked_and_uncommitted_work_comes_back() {
         .stdout_has("remove   new");
     wrecked.assert_same(&world.exact_snapshot(""));
 
-    world
-        .sh("writeward undo")
-        .succeeds()
-        .stdout_has("--to before-undo-1");
+    world.sh("writeward undo").succeeds().stdout_has(" --redo");
     start.assert_same(&world.snapshot("").without(".git"));
     world
         .sh("writeward undo")
@@ -221,6 +218,7 @@ fn a_file_that_was_open_at_the_kill_is_told_from_a_later_edit() {
         .sh("exec 3>>src/a.rs 4>>src/b.rs; sleep 0.1; echo agent >&3; echo agent >&4")
         .succeeds();
     session.process.signal(Signal::SIGKILL);
+    session.process.wait().dies_of(Signal::SIGKILL);
     world.wait_until_idle();
     world
         .sh("sleep 0.05; echo human >src/b.rs; writeward undo")
@@ -354,4 +352,71 @@ fn redo_keeps_what_the_session_did_after_an_undo_that_was_cut_short() {
         .sh("writeward undo && writeward undo --redo")
         .succeeds();
     worked.assert_same(&world.snapshot(""));
+}
+
+#[test]
+fn an_edit_that_the_session_reverted_is_shown_and_comes_back() {
+    for (flag, readme, new) in [
+        ("", "readme\nagent\nhuman\n", true),
+        ("--force", "readme\n", false),
+    ] {
+        let world = World::new();
+        let mut session = world.session("");
+        session.sh("echo agent | tee new >>README.md").succeeds();
+        world.sh("echo human | tee -a new >>README.md").succeeds();
+        session
+            .sh("git show HEAD:README.md >README.md; rm new")
+            .succeeds();
+        session.finish();
+        world
+            .sh("writeward diff README.md")
+            .stdout_has("\n-human\n");
+        world.sh(&format!("writeward undo {flag}")).succeeds();
+        assert_eq!(
+            (&*world.read("README.md"), world.exists("new")),
+            (readme, new)
+        );
+    }
+}
+
+#[test]
+fn redo_leaves_what_the_session_has_done_since_the_undo() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("echo first | tee src/a.rs >src/b.rs").succeeds();
+    world.sh("writeward undo").succeeds();
+    session.sh("echo second | tee new >src/b.rs").succeeds();
+    let look = "cat src/a.rs src/b.rs new";
+    world
+        .sh("writeward undo --redo")
+        .exits(1)
+        .stderr_has("src/b.rs")
+        .stderr_has("since the undo");
+    world.sh(look).prints("first\nsecond\nsecond\n");
+    session.finish();
+}
+
+#[test]
+fn work_that_a_redo_brought_back_is_still_the_sessions_after_an_edit() {
+    let world = World::new();
+    world.guarded("", "echo agent >>README.md").succeeds();
+    world
+        .sh("writeward undo && writeward undo --redo && echo human >>README.md")
+        .succeeds();
+    world.sh("writeward diff").stdout_has("\n+agent\n");
+    world.sh("writeward undo").exits(1).stderr_has("README.md");
+    world.sh("writeward undo --force").succeeds();
+    assert_eq!(world.read("README.md"), "readme\n");
+}
+
+#[test]
+fn a_mistyped_path_is_named() {
+    let world = World::new();
+    world.guarded("--stage", "echo x >src/a.rs").succeeds();
+    world
+        .sh("writeward apply scr")
+        .stdout_has("nothing to apply at scr");
+    world
+        .sh("writeward apply && writeward undo scr")
+        .stdout_has("nothing to undo at scr");
 }

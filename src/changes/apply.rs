@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
 use super::delta::excuse_restored;
-use super::history::{APPLY, History, Trail};
+use super::history::{APPLY, History, Trail, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
@@ -61,9 +61,12 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         return Ok(None);
     }
     let stamp = now.as_ref().map(|now| now.stamp);
-    let is_expected = entry.carried
-        || Stamp::same(entry.base, stamp)
-        || trail.is_some_and(|trail| history.accounts_for(trail, stamp));
+    // Undoing a forced apply brings back someone else's version, which is a conflict again.
+    let is_ours = |trail: &Trail| {
+        history.accounts_for(trail, stamp)
+            && (!trail.is_undone() || Stamp::same(entry.base, trail.origin.stamp))
+    };
+    let is_expected = entry.carried || Stamp::same(entry.base, stamp) || trail.is_some_and(is_ours);
     if !is_expected {
         let is_applied = |trail: &Trail| trail.was_last_changed_by(APPLY) && !trail.is_void();
         let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
@@ -159,6 +162,15 @@ pub fn reopen(places: &Places) -> Result<()> {
     rewritten.with_context(|| unusable(places, "write"))?;
     Journal::append_to(&places.journal, APPLY)?.checkpoint(Some(REOPENED))?;
     Ok(())
+}
+
+/// The checkpoint between what earlier runs of the stage applied and what this one does.
+pub fn last_reopening(places: &Places) -> Result<Option<&'static str>> {
+    let marks = checkpoints(&places.journal)?;
+    Ok(marks
+        .iter()
+        .any(|(name, _)| name == REOPENED)
+        .then_some(REOPENED))
 }
 
 /// Whether the stage in `dir` may hold work that is nowhere else.

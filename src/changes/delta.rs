@@ -29,6 +29,8 @@ pub enum Clash {
     /// Someone left this version between two of the session's changes.
     Interleaved(Option<Box<Version>>),
     HeadMoved,
+    /// The session has changed it since the undo that is being taken back.
+    Overtaken,
     Lost,
     Occupied,
     Orphaned,
@@ -40,7 +42,7 @@ impl Clash {
     pub fn is_foreign(&self) -> bool {
         matches!(
             self,
-            Clash::Changed { .. } | Clash::Interleaved(_) | Clash::HeadMoved
+            Clash::Changed { .. } | Clash::Interleaved(_) | Clash::HeadMoved | Clash::Overtaken
         )
     }
 
@@ -49,15 +51,20 @@ impl Clash {
             Clash::Changed { .. } => "changed outside the session",
             Clash::Interleaved(_) => "changed outside the session while it ran",
             Clash::HeadMoved => "HEAD has moved outside the session",
+            Clash::Overtaken => "the session has changed it since the undo",
             Clash::Lost => "its saved contents are damaged or were edited under another name",
-            Clash::Occupied => "holds entries that are not the session's",
-            Clash::Orphaned => "its directory is gone",
+            Clash::Occupied => "holds entries that are not the session's; move them away first",
+            Clash::Orphaned => "its directory is gone; make it again first",
             Clash::GitState => "git's refs, HEAD and index change together or not at all",
         }
     }
 }
 
 impl Delta {
+    pub fn is_void(&self) -> bool {
+        Version::same(self.now.as_ref(), self.wanted.as_ref())
+    }
+
     pub fn is_dir_now(&self) -> bool {
         self.now.as_ref().is_some_and(Version::is_dir)
     }

@@ -14,6 +14,8 @@ use crate::text::printable;
 
 /// The programs that undo and apply put in the journal for their own changes.
 pub const UNDO: &str = "writeward undo";
+/// An undo that stopped at a checkpoint, and so may have left some of the session's work.
+pub const UNDO_TO: &str = "writeward undo --to";
 pub const APPLY: &str = "writeward apply";
 
 /// What a path held at some moment.
@@ -35,6 +37,7 @@ pub struct Trail {
     /// When a change began whose end is not recorded.
     unfinished: Option<i64>,
     pub program: Option<Arc<Path>>,
+    pub began_with_undo: bool,
 }
 
 pub struct History {
@@ -111,6 +114,7 @@ impl History {
                     interim: None,
                     last: before.stamp,
                     unfinished: Some(before.time),
+                    began_with_undo: is_undo(program.as_deref()),
                     program,
                 };
                 self.trails.insert(before.path.into(), trail);
@@ -197,12 +201,20 @@ impl Trail {
 
     /// Whether undo or apply made the last change.
     pub fn is_writewards(&self) -> bool {
-        self.was_last_changed_by(UNDO) || self.was_last_changed_by(APPLY)
+        self.is_undone() || self.was_last_changed_by(APPLY)
+    }
+
+    pub fn is_undone(&self) -> bool {
+        is_undo(self.program.as_deref())
     }
 
     pub fn was_last_changed_by(&self, actor: &str) -> bool {
         self.program.as_deref() == Some(Path::new(actor))
     }
+}
+
+fn is_undo(program: Option<&Path>) -> bool {
+    program.is_some_and(|program| program == UNDO || program == UNDO_TO)
 }
 
 /// A journal's checkpoints, oldest first.

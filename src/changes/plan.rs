@@ -28,6 +28,11 @@ impl Plan {
         let (steps, left) = deltas.into_iter().partition(|it| it.clash.is_none());
         Plan { steps, left }
     }
+
+    /// Whether `--force` would get any further.
+    pub fn is_forceable(&self) -> bool {
+        (self.left.iter()).any(|delta| delta.clash.as_ref().is_some_and(Clash::is_foreign))
+    }
 }
 
 /// Keeps the selected paths, the directories that they need, and all of a git directory or none.

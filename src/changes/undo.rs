@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
 use super::delta::{excuse_restored, suspects};
-use super::history::{History, Trail, UNDO, checkpoints};
+use super::history::{History, Trail, UNDO, UNDO_TO, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
@@ -35,18 +35,23 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
         };
         let wanted = history.version(&path, &trail.origin);
         let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
-        let is_undone = trail.was_last_changed_by(UNDO);
+        let is_undone = trail.is_undone();
+        let is_all_undone = trail.was_last_changed_by(UNDO) || is_undone && since.is_some();
         let is_outdated = outdated.contains(&path);
-        if ((!is_ours || is_outdated) && (is_undone || trail.is_void()))
+        let interim = (trail.interim.as_ref()).map(|it| history.version(&path, it).map(Box::new));
+        // As `git checkout` does, the session may have put the file back over someone's edit.
+        let lost_an_edit = |edited: &Option<Box<Version>>| {
+            (is_ours && !is_undone && git::directory_of(&path, places).is_none())
+                && !Version::same(now.as_ref(), edited.as_deref())
+        };
+        if ((!is_ours || is_outdated) && (is_all_undone || trail.is_void()))
             || (is_undone && Version::same_index(now.as_ref(), wanted.as_ref()))
             || restore::is_draft(&path, &trail)
-            || Version::same(now.as_ref(), wanted.as_ref())
+            || (Version::same(now.as_ref(), wanted.as_ref())
+                && !interim.as_ref().is_some_and(lost_an_edit))
         {
             continue;
         }
-        let interim = trail
-            .interim
-            .map(|it| history.version(&path, &it).map(Box::new));
         deltas.push(Delta {
             clash: match is_ours {
                 true if is_outdated => Some(Clash::HeadMoved),
@@ -62,6 +67,23 @@ pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
     deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     excuse_overtaken(&mut deltas, places)?;
     excuse_restored(&mut deltas, places);
+    Ok(deltas)
+}
+
+/// What the last undo changed. The session's work since then is no part of it.
+pub fn redo_deltas(places: &Places) -> Result<Vec<Delta>> {
+    let mark = Marks::last(places)?;
+    let mut deltas = deltas(places, Some(&mark))?;
+    let since = History::read(&places.journal, Some(&mark))?;
+    deltas.retain_mut(|delta| match since.trails.get(&delta.path) {
+        Some(trail) if trail.began_with_undo => {
+            if !trail.is_undone() {
+                delta.clash = Some(Clash::Overtaken);
+            }
+            true
+        }
+        _ => false,
+    });
     Ok(deltas)
 }
 
@@ -120,14 +142,16 @@ pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: 
     let mut partly = Vec::new();
     deltas.retain_mut(|delta| {
         if force {
-            delta.clash = None;
+            if delta.clash.take().is_some() && delta.is_void() {
+                return false;
+            }
         } else if let Some(Clash::Interleaved(interim)) = &delta.clash
             && git::directory_of(&delta.path, places).is_none()
         {
             delta.wanted = interim.as_deref().cloned();
             delta.clash = None;
             partly.push(delta.path.clone());
-            if Version::same(delta.now.as_ref(), delta.wanted.as_ref()) {
+            if delta.is_void() {
                 return false;
             }
         }
@@ -178,7 +202,7 @@ pub struct Marks {
 
 impl Marks {
     /// The checkpoint ahead of the last undo.
-    pub fn last(places: &Places) -> Result<String> {
+    fn last(places: &Places) -> Result<String> {
         let mut names = checkpoints(&places.journal)?
             .into_iter()
             .map(|(name, _)| name);
@@ -196,7 +220,7 @@ impl Marks {
         // Taking this undo back must not also take back what the session did since that checkpoint.
         let only_undo_followed = || -> Result<bool> {
             let since = History::read(&places.journal, Some(&name("before", done)))?;
-            Ok(since.trails.values().all(|it| it.was_last_changed_by(UNDO)))
+            Ok(since.trails.values().all(Trail::is_undone))
         };
         let is_cut_short = done > 0 && !names.contains(&name("after", done));
         let resumed = may_resume && is_cut_short && only_undo_followed()?;
@@ -214,10 +238,12 @@ impl Marks {
 pub fn run(
     plan: &Plan,
     marks: &Marks,
+    to_the_start: bool,
     places: &Places,
     progress: Progress,
 ) -> Result<Vec<Failure>> {
-    let journal = Arc::new(Journal::append_to(&places.journal, UNDO)?);
+    let actor = if to_the_start { UNDO } else { UNDO_TO };
+    let journal = Arc::new(Journal::append_to(&places.journal, actor)?);
     super::apply::mark_applied(places, false)?;
     let failures = restore::run(&plan.steps, &journal, places, progress);
     journal.checkpoint(Some(&marks.after))?;

@@ -71,9 +71,15 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
         }
     }
     if !plan.left.is_empty() {
-        let heading = "nothing is applied, because of these conflicts \
-                       (name the other paths to apply only those; --force overwrites)";
-        let _ = report::left(heading, &plan, &[], &record);
+        let heading = format!(
+            "nothing is applied, because of these conflicts (name the other paths to apply only those{})",
+            if plan.is_forceable() {
+                "; --force overwrites"
+            } else {
+                ""
+            }
+        );
+        let _ = report::left(&heading, &plan, &[], &record);
         return Ok(report::INCOMPLETE.into());
     }
     let failures = if args.dry_run {
@@ -86,10 +92,15 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     let (id, done) = (&record.id, plan.steps.len().saturating_sub(failures.len()));
     let count = plural(done as u64, "path");
     let closing = match (plan.steps.is_empty(), args.dry_run) {
-        (true, _) => format!("session {id} has nothing to apply"),
+        (true, _) => format!(
+            "session {id} has nothing to apply{}",
+            selection::suffix(&selection, &record)
+        ),
         (_, true) => format!("would apply {count} of session {id}"),
         _ => format!(
-            "applied {count} of session {id}\nto take this back: writeward undo --session {id}"
+            "applied {count} of session {id}\nto take this back: writeward undo --session {id}{}",
+            apply::last_reopening(&places)?
+                .map_or_else(String::new, |mark| format!(" --to {mark}"))
         ),
     };
     // A closed pipe must not turn an incomplete apply into a success.

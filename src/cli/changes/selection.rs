@@ -4,11 +4,24 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::report;
 use crate::session::store::Record;
 use crate::text::printable;
 
 pub fn resolve(paths: &[PathBuf], record: &Record) -> Result<Vec<PathBuf>> {
     paths.iter().map(|path| resolve_one(path, record)).collect()
+}
+
+/// " at a, b", so that a message about a mistyped path is not taken for one about the whole session.
+pub fn suffix(selection: &[PathBuf], record: &Record) -> String {
+    let names: Vec<_> = selection
+        .iter()
+        .map(|it| report::name(it, record))
+        .collect();
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(" at {}", names.join(", ")),
+    }
 }
 
 /// Symlinks count on the way to a working directory. Inside one, the agent may have made them.

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::progress::Meter;
 use super::{report, selection};
 use crate::changes::undo::{self, Marks, Undo};
-use crate::changes::{self, Clash, Delta, Failure, Places, Plan};
+use crate::changes::{self, Places};
 use crate::cli::output::plural;
 use crate::session::store::{Record, Selector};
 use crate::session::{control, storage};
@@ -65,12 +65,10 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
         changes::sweep(&places)?;
     }
 
-    let since = if args.redo {
-        Some(Marks::last(&places)?)
-    } else {
-        args.to.clone()
+    let deltas = match args.redo {
+        true => undo::redo_deltas(&places)?,
+        false => undo::deltas(&places, args.to.as_deref())?,
     };
-    let deltas = undo::deltas(&places, since.as_deref())?;
     let undo = undo::plan(deltas, &selection, args.force, &places);
     // Here and below, a closed pipe must not turn an incomplete undo into a success.
     let _ = warn(&undo, &record);
@@ -83,16 +81,22 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
             !storage::holds_unapplied_stage(&record) || places.journal.exists(),
             "session {id} is staged and has changed nothing yet; `writeward discard` drops its stage"
         );
-        format!("session {id} has nothing to undo")
+        format!(
+            "session {id} has nothing to undo{}",
+            selection::suffix(&selection, &record)
+        )
     } else if args.dry_run {
         format!("would restore {} of session {id}", count(0))
     } else {
         let marks = Marks::next(&places, !is_live && !args.redo)?;
-        failures = restore(plan, &marks, is_live, &record, &places)?;
+        set_mark(&marks, is_live, &record, &places)?;
+        let (to_the_start, mut meter) = (!args.redo && args.to.is_none(), Meter::new("Restoring"));
+        failures = undo::run(plan, &marks, to_the_start, &places, &mut |done, total| {
+            meter.show(done, total)
+        })?;
         format!(
-            "restored {} of session {id}\nto take this back: writeward undo --session {id} --to {}",
+            "restored {} of session {id}\nto take this back: writeward undo --session {id} --redo",
             count(failures.len()),
-            marks.before,
         )
     };
     if !plan.steps.is_empty() || plan.left.is_empty() {
@@ -101,8 +105,7 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     if plan.left.is_empty() && failures.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }
-    let is_foreign = |delta: &Delta| delta.clash.as_ref().is_some_and(Clash::is_foreign);
-    let heading = match plan.left.iter().any(is_foreign) {
+    let heading = match plan.is_forceable() {
         true => "these are left as they are (--force overwrites what others changed)",
         false => "these are left as they are",
     };
@@ -110,23 +113,14 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     Ok(report::INCOMPLETE.into())
 }
 
-fn restore(
-    plan: &Plan,
-    marks: &Marks,
-    is_live: bool,
-    record: &Record,
-    places: &Places,
-) -> Result<Vec<Failure>> {
+fn set_mark(marks: &Marks, is_live: bool, record: &Record, places: &Places) -> Result<()> {
     if is_live && !record.staged {
         // The supervisor must know of it, so that it saves afresh what the agent changes next.
         control::checkpoint(record, Some(&marks.before))?;
     } else if !marks.resumed {
         undo::mark(places, &marks.before)?;
     }
-    let mut meter = Meter::new("Restoring");
-    undo::run(plan, marks, places, &mut |done, total| {
-        meter.show(done, total)
-    })
+    Ok(())
 }
 
 /// Says what the list of steps does not show.

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use super::report::Sums;
 use super::{pager, selection};
-use crate::changes::{Delta, Ignored, Places, Version, apply, undo};
+use crate::changes::{Clash, Delta, Ignored, Places, Version, apply, undo};
 use crate::session::storage;
 use crate::session::store::{Record, Selector};
 use listing::{Change, Listing};
@@ -109,7 +109,8 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
                 if has_content { " too" } else { "" }
             ),
             None if !has_content && on_terminal => {
-                format!("session {} has changed nothing", record.id)
+                let place = selection::suffix(&selection, &record);
+                format!("session {} has changed nothing{place}", record.id)
             }
             None => return Ok(()),
         };
@@ -144,5 +145,14 @@ fn deltas(record: &Record, places: &Places, since: Option<&str>) -> Result<(Vec<
             return Ok((deltas, true));
         }
     }
-    Ok((undo::deltas(places, since)?, false))
+    let mut deltas = undo::deltas(places, since)?;
+    for delta in &mut deltas {
+        // All that the session did there was to take back someone's edit.
+        if let Some(Clash::Interleaved(edited)) = &delta.clash
+            && delta.is_void()
+        {
+            delta.wanted = edited.as_deref().cloned();
+        }
+    }
+    Ok((deltas, false))
 }
