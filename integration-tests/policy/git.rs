@@ -67,6 +67,37 @@ fn submodules_are_added_updated_and_committed_in() {
 }
 
 #[test]
+fn a_restriction_on_git_holds_in_a_linked_worktree() {
+    let mut world = World::new();
+    world.given("git worktree add -q ../w");
+    world.repo = world.path("~/w");
+    world
+        .refuses(
+            "--deny .git",
+            "git branch b",
+            "create",
+            "~/repo/.git/refs/heads/b.lock",
+        )
+        .but_allows_with("");
+}
+
+#[test]
+fn a_submodule_may_be_named_like_a_part_of_a_git_directory() {
+    for name in ["packages/config", "libs/hooks", "vendor/logs"] {
+        let world = World::new();
+        world.given(&ADD_SUBMODULE.replace("libs/toolbox", name));
+        world.works(
+            "",
+            &format!("git -C {name} commit -q --allow-empty -m inner"),
+        );
+        let hook = format!(".git/modules/{name}/hooks/pre-commit");
+        world
+            .refuses("", &format!("echo x > {hook}"), "create", &hook)
+            .but_works_unguarded();
+    }
+}
+
+#[test]
 fn tracking_a_branch_works_and_a_command_in_the_config_is_refused() {
     let world = World::new();
     world.works(

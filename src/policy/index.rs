@@ -36,6 +36,8 @@ pub struct Hits<'policy> {
     depths: [u16; Effect::COUNT],
     beneath: [u32; Effect::COUNT],
     innermost: [u16; Effect::COUNT],
+    /// The highest number of a covering clause, plus one.
+    latest: [u32; Effect::COUNT],
     length: usize,
     spanning: [u32; Effect::COUNT],
 }
@@ -73,6 +75,7 @@ impl Index {
             depths: [0; Effect::COUNT],
             beneath: [NONE; Effect::COUNT],
             innermost: [0; Effect::COUNT],
+            latest: [0; Effect::COUNT],
             length: names.len(),
             spanning: [NONE; Effect::COUNT],
         };
@@ -82,6 +85,7 @@ impl Index {
             match relation {
                 Relation::Covered { depth } => {
                     hits.innermost[effect] = depth as u16;
+                    hits.latest[effect] = hits.latest[effect].max(number + 1);
                     if hits.covering[effect] == NONE {
                         hits.covering[effect] = number;
                         hits.depths[effect] = depth as u16;
@@ -141,13 +145,16 @@ impl<'policy> Hits<'policy> {
 
     /// Whether a pattern matches the path itself.
     pub fn exact(&self, effect: Effect) -> bool {
-        self.innermost(effect) == Some(self.length)
+        self.covered(effect) && usize::from(self.innermost[effect as usize]) == self.length
     }
 
-    /// How many names the most specific covering rule matched.
-    pub fn innermost(&self, effect: Effect) -> Option<usize> {
-        self.covered(effect)
-            .then(|| self.innermost[effect as usize].into())
+    /// Of the clauses that cover the path, the number of the one that was added last. With
+    /// `or_reaching`, one that may match something beneath the path counts too.
+    pub fn latest(&self, effect: Effect, or_reaching: bool) -> Option<u32> {
+        let at = effect as usize;
+        let reaching = [self.beneath[at], self.spanning[at]].into_iter();
+        let reaching = reaching.filter(|number| or_reaching && *number != NONE);
+        reaching.chain(self.latest[at].checked_sub(1)).max()
     }
 
     /// A rule whose pattern names the path on the way to its matches.

@@ -99,11 +99,10 @@ impl Policy {
         })
     }
 
-    /// Whether `path` is in the write set or on the way to it, whatever may outrank that.
-    pub(super) fn is_granted(&self, path: &Path) -> bool {
-        self.index.with(path, |subject, hits| {
-            self.grant(subject, hits, Act::PlaceDirectory).is_ok()
-        })
+    /// Whether the write set takes in `act` on `path`, whatever may outrank that.
+    pub(super) fn is_granted(&self, path: &Path, act: Act) -> bool {
+        self.index
+            .with(path, |subject, hits| self.grant(subject, hits, act).is_ok())
     }
 
     pub(super) fn in_working_dir(&self, subject: &Subject) -> bool {
@@ -186,9 +185,9 @@ impl Policy {
             found => found,
         };
         let live = find(Effect::Live);
-        // The more specific of a revocation and a live grant is the later one.
         if let Some(revoked) = hits.covering(Effect::Revoked)
-            && hits.innermost(Effect::Revoked) >= hits.innermost(Effect::Live)
+            && hits.latest(Effect::Revoked, false)
+                > hits.latest(Effect::Live, act == Act::PlaceDirectory)
         {
             return Err(revoked);
         }

@@ -23,14 +23,9 @@ impl Policy {
         let text = live_item(&pattern.spelled(self.repo(), self.home())).describe();
         let mut compiler = Compiler::new(&self.layout.places, cwd);
         compiler.grant(Clause::new(Effect::Live, pattern.clone(), &text, true));
-        let kept = self
-            .clauses()
-            .iter()
-            .filter(|clause| clause.rule.text != text);
-        let kept = kept.filter(|clause| {
-            clause.effect != Effect::Revoked || !pattern.includes(&clause.pattern)
-        });
-        let widened = self.with_live_clauses(kept.cloned().chain(compiler.clauses).collect())?;
+        let mut clauses = self.without_revocations_of(&pattern);
+        clauses.retain(|clause| clause.rule.text != text);
+        let widened = self.with_live_clauses([clauses, compiler.clauses].concat())?;
 
         let acts =
             [Act::PlaceDirectory, Act::PlaceFile].map(|act| widened.judge(&pattern.root, act));
@@ -58,17 +53,13 @@ impl Policy {
             policy.judge(&pattern.root, Act::PlaceDirectory).rule.kind != RuleKind::OutsideWriteSet
         };
         ensure!(
-            !taken.is_empty() || self.is_granted(&pattern.root),
+            !taken.is_empty() || self.is_granted(&pattern.root, Act::PlaceDirectory),
             "{} is not in the write set, so there is nothing to revoke",
             shell_word(written)
         );
 
-        let mut clauses: Vec<Clause> = self
-            .clauses()
-            .iter()
-            .filter(|clause| !taken.contains(&clause.rule.text.as_str()))
-            .cloned()
-            .collect();
+        let mut clauses = self.without_revocations_of(&pattern);
+        clauses.retain(|clause| !taken.contains(&clause.rule.text.as_str()));
         let remaining = self.with_live_clauses(clauses.clone())?;
         if !is_covered(&remaining) {
             return Ok(remaining);
@@ -77,7 +68,8 @@ impl Policy {
             "{OUTSIDE_WRITE_SET}, since revoke {} (writeward revoke)",
             shell_word(written)
         );
-        clauses.push(Clause::new(Effect::Revoked, pattern, text, true));
+        let revoke = |pattern| Clause::new(Effect::Revoked, pattern, &text, true);
+        clauses.extend(self.with_git_dirs(pattern).into_iter().map(revoke));
         self.with_live_clauses(clauses)
     }
 
@@ -100,6 +92,25 @@ impl Policy {
             );
         }
         Ok(pattern)
+    }
+
+    /// The clauses, less each revocation that a newer word on `pattern` supersedes.
+    fn without_revocations_of(&self, pattern: &Pattern) -> Vec<Clause> {
+        let patterns = self.with_git_dirs(pattern.clone());
+        let is_superseded = |clause: &Clause| {
+            clause.effect == Effect::Revoked
+                && patterns.iter().any(|it| it.includes(&clause.pattern))
+        };
+        let mut clauses = self.clauses().to_vec();
+        clauses.retain(|clause| !is_superseded(clause));
+        clauses
+    }
+
+    /// `pattern`, and what it means by a `.git` that points somewhere else.
+    fn with_git_dirs(&self, pattern: Pattern) -> Vec<Pattern> {
+        let mut patterns = self.layout.places.beyond_git_pointers(&pattern);
+        patterns.push(pattern);
+        patterns
     }
 
     fn with_live_clauses(&self, clauses: Vec<Clause>) -> Result<Policy> {

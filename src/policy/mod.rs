@@ -67,6 +67,8 @@ struct Layout {
     expected_hosts: Vec<String>,
     variables: environment::VariableRules,
     review: bool,
+    /// A file or a profile narrows the write set in the repo, which a `--write` there would replace.
+    is_scoped_by_file: bool,
     profiles: Vec<String>,
     warnings: Vec<String>,
     user_policy: PathBuf,

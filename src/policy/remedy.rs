@@ -7,7 +7,7 @@ use super::clause::Effect;
 use super::load::REPO_POLICY;
 use super::pattern::Pattern;
 use super::scratch::saved_through;
-use super::verdict::{Rule, RuleKind};
+use super::verdict::{Act, Rule, RuleKind};
 use super::{OUTSIDE_WRITE_SET, Policy};
 use crate::text::shell_word;
 
@@ -20,9 +20,11 @@ impl Policy {
     /// What would lift `rule`, which refused something at `path`.
     pub fn remedy(&self, path: &Path, rule: &Rule) -> String {
         let pattern = shell_word(self.pattern_for(path));
-        let is_granted = self.is_granted(path);
+        let is_granted = self.is_granted(path, Act::PlaceFile);
         let also_write = if is_granted {
             String::new()
+        } else if self.is_scoped_by_file(path) {
+            ", and add it to the write set".to_owned()
         } else {
             format!(" {}", self.granting_flags(path))
         };
@@ -59,7 +61,7 @@ impl Policy {
         }
     }
 
-    /// The flags that put `path` in the write set, together with what its writer will need next.
+    /// The flags, or else the command, that put `path` in the write set, together with what its writer will need next.
     fn granting_flags(&self, path: &Path) -> String {
         let path = &saved_through(path).unwrap_or_else(|| path.to_owned());
         let unlocked = if path
@@ -97,7 +99,15 @@ impl Policy {
             Some(dir) => dir,
             None => path,
         };
-        format!("--write {}", shell_word(self.pattern_for(grant)))
+        let granting = match self.is_scoped_by_file(grant) {
+            true => "writeward allow --save",
+            false => "--write",
+        };
+        format!("{granting} {}", shell_word(self.pattern_for(grant)))
+    }
+
+    fn is_scoped_by_file(&self, path: &Path) -> bool {
+        self.layout.is_scoped_by_file && path.starts_with(self.repo())
     }
 
     fn is_git_config(&self, path: &Path) -> bool {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::layout::{Entry, is, locate};
+use super::layout::{Entry, has_head, is, locate};
 use super::protect::{POINTER, rule_for};
 use crate::policy::Policy;
 use crate::policy::fold::fold;
@@ -91,7 +91,7 @@ impl Policy {
     fn bare_entry(&self, subject: &Subject, depth: usize, act: Act) -> Option<Verdict<'static>> {
         let (dir, below) = (subject.prefix(depth), &subject.names[depth..]);
         let claims = &self.sightings.bare;
-        let place = locate(below);
+        let place = locate(dir, below);
         let is_git_dir = has_head(dir) || claims.got_head(dir);
         // No hook has a dot in its name.
         let is_inert = matches!(below, [_, name] if name.contains(&b'.')) || below.len() > 2;
@@ -154,10 +154,6 @@ impl Policy {
                 .iter()
                 .any(|name| exists(&dir.join(name)))
     }
-}
-
-fn has_head(dir: &Path) -> bool {
-    fs::symlink_metadata(dir.join("HEAD")).is_ok_and(|head| !head.is_dir())
 }
 
 #[cfg(test)]

@@ -1,5 +1,9 @@
 //! What each name in a git directory is.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use crate::policy::scratch::is_random;
 
 /// Objects, refs, logs, the index and the records of operations in progress.
@@ -80,8 +84,13 @@ pub struct Place {
     pub depth: usize,
 }
 
-/// Places the path whose `names` follow a git directory. Case never matters.
-pub fn locate(names: &[&[u8]]) -> Place {
+/// Places the path whose `names` follow `git_dir`. Case never matters.
+pub fn locate(git_dir: &Path, names: &[&[u8]]) -> Place {
+    let has_head_at = |depth: usize| {
+        let mut dir = git_dir.to_owned();
+        dir.extend(names[..depth].iter().map(|name| OsStr::from_bytes(name)));
+        has_head(&dir)
+    };
     let (mut owner, mut depth) = (Owner::Repo, 0);
     loop {
         let entry = match &names[depth..] {
@@ -96,8 +105,12 @@ pub fn locate(names: &[&[u8]]) -> Place {
                 continue;
             }
             [first, rest @ ..] => match classify(first, rest) {
-                // A submodule's name may have slashes in it.
-                Entry::Unknown if owner == Owner::Submodule => {
+                // A submodule's name may have slashes in it, and end in a word of git's own.
+                entry
+                    if owner == Owner::Submodule
+                        && (entry == Entry::Unknown
+                            || !has_head_at(depth) && has_head_at(depth + 1)) =>
+                {
                     depth += 1;
                     continue;
                 }
@@ -110,6 +123,10 @@ pub fn locate(names: &[&[u8]]) -> Place {
             depth,
         };
     }
+}
+
+pub fn has_head(dir: &Path) -> bool {
+    std::fs::symlink_metadata(dir.join("HEAD")).is_ok_and(|head| !head.is_dir())
 }
 
 fn classify(first: &[u8], rest: &[&[u8]]) -> Entry {

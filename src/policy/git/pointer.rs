@@ -39,6 +39,7 @@ impl Policy {
         outermost.is_some_and(|git_dir| {
             let below = &target.as_os_str().as_bytes()[git_dir.as_os_str().len()..];
             let place = locate(
+                &git_dir,
                 &components(below)
                     .chain([&b"config"[..]])
                     .collect::<Vec<_>>(),

@@ -25,9 +25,12 @@ impl Policy {
         own: bool,
         act: Act,
     ) -> Option<Verdict<'static>> {
-        let place = locate(&subject.names[depth..]);
+        let place = locate(subject.prefix(depth), &subject.names[depth..]);
         if place.entry == Entry::State && act != Act::PlaceSpecial {
-            return None;
+            // What looks like the state `logs` of submodule `a` could become the submodule `a/logs`.
+            let below = depth + place.depth + 1;
+            return (place.owner == Owner::Submodule)
+                .then(|| self.bare_protection(subject, below, act))?;
         }
         let git_dir = subject.prefix(depth + place.depth);
         let is_dot_git = depth == subject.names.len();

@@ -152,9 +152,13 @@ impl Policy {
         let remote = expand(local, checkout, self.home());
         // It need not exist yet.
         let remote = Resolver::default().resolve(&remote).real;
-        // In a working directory, no directory becomes a git directory without vetting.
-        self.index
-            .with(&remote, |subject, _| self.in_working_dir(subject))
+        // In a working directory, only git's own state can become a git directory without vetting.
+        let is_state =
+            (remote.parent().into_iter().flatten()).any(|name| is(name.as_bytes(), ".git"));
+        !is_state
+            && self
+                .index
+                .with(&remote, |subject, _| self.in_working_dir(subject))
             || [".git/hooks/update", "hooks/update"]
                 .iter()
                 .any(|hook| self.refuses(&remote.join(hook), Act::Modify))

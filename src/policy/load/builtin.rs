@@ -58,6 +58,10 @@ impl Compiler<'_> {
                 self.protect_link_targets(&git.common);
             }
             for (key, target) in git::configured_paths(&configs, dir, &places.home) {
+                // The usual way to switch hooks off.
+                if target == Path::new("/dev/null") {
+                    continue;
+                }
                 // Husky's generated hooks in `.husky/_` run the scripts beside that directory.
                 let target = target
                     .parent()

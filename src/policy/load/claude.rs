@@ -181,9 +181,7 @@ impl Imported {
         }
         let objection = match settings.trust {
             Trust::Always => None,
-            Trust::WhileUntracked => {
-                (!is_untracked(&settings.file)).then_some("git tracks the file")
-            }
+            Trust::WhileUntracked => require_untracked(&settings.file).err(),
             Trust::Never => Some("a repo's shared settings cannot grant"),
         };
         for (item, entry, flag) in grants {
@@ -214,16 +212,14 @@ fn anchored(entry: &str, base: &Path) -> OsString {
     )
 }
 
-/// Whether `file` cannot have come with the repo. In doubt, it may have.
-fn is_untracked(file: &Path) -> bool {
-    let Some(dir) = file
+/// Fails, with the reason, if `file` may have come with the repo.
+fn require_untracked(file: &Path) -> Result<(), &'static str> {
+    let dir = file
         .parent()
         .filter(|_| fs::canonicalize(file).is_ok_and(|real| real == file))
-    else {
-        return false;
-    };
+        .ok_or("the file is reached through a symlink")?;
     if !dir.ancestors().any(|dir| dir.join(".git").exists()) {
-        return true;
+        return Ok(());
     }
     // Asked in both directories: `.claude` may be a submodule, or be tracked in another case.
     [
@@ -234,7 +230,7 @@ fn is_untracked(file: &Path) -> bool {
         ),
     ]
     .iter()
-    .all(|(dir, name)| {
+    .try_for_each(|(dir, name)| {
         let mut git = Command::new("git");
         git.args([
             "-c",
@@ -251,7 +247,13 @@ fn is_untracked(file: &Path) -> bool {
             .env_remove("GIT_INDEX_FILE")
             .stdin(Stdio::null())
             .output();
-        listed.is_ok_and(|listed| listed.status.success() && listed.stdout.is_empty())
+        let listed = listed.ok().filter(|listed| listed.status.success());
+        let listed = listed.ok_or("git cannot tell whether it tracks the file")?;
+        listed
+            .stdout
+            .is_empty()
+            .then_some(())
+            .ok_or("git tracks the file")
     })
 }
 

@@ -1,5 +1,6 @@
 //! Turns written patterns into clauses.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -8,6 +9,7 @@ use super::layer::Item;
 use super::resolve::Resolver;
 use crate::policy::clause::{Clause, Effect};
 use crate::policy::git::GitDirs;
+use crate::policy::glob;
 use crate::policy::pattern::{Anchor, Pattern, Segment, Written};
 use crate::text::{shell_word, short_path};
 
@@ -51,6 +53,34 @@ impl Places {
             .filter(|git| git.points_back && git.common != dir.join(".git"))?;
         Some(&git.common)
     }
+
+    /// What `pattern` means by `.git`, where that is a file that points somewhere else.
+    pub fn beyond_git_pointers(&self, pattern: &Pattern) -> Vec<Pattern> {
+        let mut found = Vec::new();
+        for (dir, git) in self.working_dirs.iter().zip(&self.git_dirs) {
+            let Some(git) = git.as_ref().filter(|_| self.shared_git_dir(dir).is_some()) else {
+                continue;
+            };
+            let beneath = |git_dir: &Path| match pattern.rest.as_slice() {
+                rest if let Ok(below) = pattern.root.strip_prefix(dir.join(".git")) => {
+                    let (root, rest) = (git_dir.iter().chain(below).collect(), rest.to_vec());
+                    Some(Pattern { root, rest })
+                }
+                [Segment::AnyDepth, Segment::Name(name), rest @ ..]
+                    if **name == *b".git" && dir.starts_with(&pattern.root) =>
+                {
+                    Some(Pattern::beneath(git_dir, rest))
+                }
+                _ => None,
+            };
+            found.extend(
+                beneath(&git.common)
+                    .into_iter()
+                    .chain(beneath(&git.private)),
+            );
+        }
+        found
+    }
 }
 
 impl<'a> Compiler<'a> {
@@ -82,9 +112,9 @@ impl<'a> Compiler<'a> {
             Anchor::Here | Anchor::Repo | Anchor::Bare => self.places.repo(),
         };
         let pattern = Pattern::beneath(base, &segments);
-        if anchor == Anchor::Root && item.by_user() && !pattern.root.exists() {
+        if anchor == Anchor::Root && item.by_user() && !starts_well(base, &segments) {
             let in_repo = Pattern::beneath(self.places.repo(), &segments);
-            if in_repo.root.exists() {
+            if starts_well(self.places.repo(), &segments) {
                 bail!(
                     "{}: a leading / means the root of the disk, where there is no such path; \
                      for the one in the repo, write {}",
@@ -230,6 +260,15 @@ impl<'a> Compiler<'a> {
                 .map(|(effect, pattern)| clause.derive(effect, pattern)),
         );
         self.clauses.push(clause);
+    }
+}
+
+/// Whether `base` holds the names that `segments` begin with, or a match if they begin with a glob.
+fn starts_well(base: &Path, segments: &[Segment]) -> bool {
+    match segments {
+        [Segment::Glob(first), ..] => (fs::read_dir(base).into_iter().flatten().flatten())
+            .any(|entry| glob::matches(first, entry.file_name().as_encoded_bytes())),
+        _ => Pattern::beneath(base, segments).root.exists(),
     }
 }
 

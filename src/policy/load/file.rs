@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::layer::{Item, KEYS, Key, Layer, Source};
+use super::layer::{Item, KEYS, Key, Layer, Source, with_key};
 use crate::text::printable;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -67,7 +67,7 @@ pub fn parse(name: &str, contents: &[u8], is_this_repo: &dyn Fn(&str) -> bool) -
         )
     })?;
 
-    let mut layer = Layer::new();
+    let (mut layer, mut for_repo) = (Layer::new(), Layer::new());
     for (key, value) in table.get_ref() {
         if key.get_ref() != "repo" {
             layer.extend(reader.items(key.get_ref(), key.span(), value)?);
@@ -82,11 +82,17 @@ pub fn parse(name: &str, contents: &[u8], is_this_repo: &dyn Fn(&str) -> bool) -
         for (repo, table) in value.get_ref().as_table().with_context(misshapen)? {
             for (key, value) in table.get_ref().as_table().with_context(misshapen)? {
                 let items = reader.items(key.get_ref(), key.span(), value)?;
-                layer.extend(items.into_iter().filter(|_| is_this_repo(repo.get_ref())));
+                for_repo.extend(items.into_iter().filter(|_| is_this_repo(repo.get_ref())));
             }
         }
     }
-    Ok(layer)
+    // Hosts add up, but `open` and `off` combine with nothing, so there the repo's table decides.
+    if with_key(&for_repo, Key::Net).next().is_some()
+        && layer.iter().chain(&for_repo).any(Item::is_whole_net)
+    {
+        layer.retain(|item| item.key != Key::Net);
+    }
+    Ok([layer, for_repo].concat())
 }
 
 struct Reader {

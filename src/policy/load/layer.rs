@@ -113,6 +113,11 @@ impl Item {
         matches!(self.source, Source::Flag | Source::Live)
     }
 
+    /// Whether it is `net` with `open` or `off`, as against a host.
+    pub fn is_whole_net(&self) -> bool {
+        self.key == Key::Net && (self.value == "open" || self.value == "off")
+    }
+
     pub fn by_user(&self) -> bool {
         !matches!(self.source, Source::Profile(_))
     }

@@ -47,7 +47,18 @@ impl Layers {
             .with_context(|| format!("cannot read {}", name(path)))?
         {
             Some(contents) => file::parse(&name(path), &contents, &is_this_repo),
-            None => Ok(Layer::new()),
+            None => match path
+                .ancestors()
+                .take(2)
+                .find(|it| it.is_symlink() && !it.exists())
+            {
+                Some(link) => bail!(
+                    "cannot read {}: the symlink {} leads nowhere; mend it or remove it",
+                    name(path),
+                    name(link)
+                ),
+                None => Ok(Layer::new()),
+            },
         };
         let mut paths = vec![
             around.system_policy.clone(),
@@ -97,21 +108,18 @@ impl Layers {
             .flat_map(|layer| with_key(layer, Key::Profiles))
             .collect();
         let in_force = choose_profiles(&asked, launch, &[repo, &around.cwd], profiles)?;
+        let mut examples = Layer::new();
         for (example, text) in profile::EXAMPLES
             .iter()
             .filter(|(example, _)| in_force.contains(example))
         {
             let items = file::parse(example, text.as_bytes(), &|_| false)?;
-            files.push(
-                items
-                    .into_iter()
-                    .map(|item| Item {
-                        source: Source::Profile((*example).into()),
-                        ..item
-                    })
-                    .collect(),
-            );
+            examples.extend(items.into_iter().map(|item| Item {
+                source: Source::Profile((*example).into()),
+                ..item
+            }));
         }
+        files.push(examples);
         let mut imported = claude::Imported::default();
         if let Some(profile) = profiles
             .iter()

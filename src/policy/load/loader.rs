@@ -206,7 +206,7 @@ impl<'a> Loader<'a> {
             else {
                 continue;
             };
-            let dir = match self.launch.review && cfg!(target_os = "linux") {
+            let dir = match self.launch.review {
                 true => PathBuf::from("/tmp"),
                 false => lanes
                     .push_mut(compiler.grant_lane(profile, &databases.lane, self.around)?)

@@ -75,7 +75,7 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let mut compiler = Compiler::new(&places, &around.cwd);
     loader.add_own_and_built_in(&mut compiler)?;
     compiler.add_restrictions(&layers)?;
-    compiler.add_grants(&layers, launch.review)?;
+    let is_scoped_by_file = compiler.add_grants(&layers, launch.review)?;
     for (dir, item) in added {
         compiler.add_grant(Pattern::literal(dir), item.describe(), true);
     }
@@ -120,6 +120,7 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
             .collect(),
         variables,
         review: launch.review,
+        is_scoped_by_file,
         profiles: layers.profiles.iter().map(ToString::to_string).collect(),
         user_policy: around.user_policy(),
         warnings: loader.warnings,

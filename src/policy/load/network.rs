@@ -59,10 +59,7 @@ pub fn settle(
 
 fn of_layer(layer: &[Item]) -> Result<Option<Net>> {
     let items: Vec<&Item> = with_key(layer, Key::Net).collect();
-    if let Some(whole) = items
-        .iter()
-        .find(|item| item.value == "open" || item.value == "off")
-    {
+    if let Some(whole) = items.iter().find(|item| item.is_whole_net()) {
         ensure!(
             items.iter().all(|item| item.value == whole.value),
             "{} cannot be combined with another value; give hosts alone",

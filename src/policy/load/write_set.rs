@@ -43,7 +43,10 @@ impl Compiler<'_> {
                 if item.key.widens() {
                     self.loosen(clause)
                 } else {
-                    self.restrict(&clause)
+                    self.restrict(&clause);
+                    for beyond in places.beyond_git_pointers(&clause.pattern) {
+                        self.restrict(&clause.derive(effect, beyond));
+                    }
                 }
             }
         }
@@ -51,9 +54,10 @@ impl Compiler<'_> {
     }
 
     /// The highest layer that names paths in the repo sets the scope there. All else unites.
-    pub fn add_grants(&mut self, layers: &Layers, review: bool) -> Result<()> {
+    /// Tells whether that layer lies beneath the flags, so that a `--write` would replace it.
+    pub fn add_grants(&mut self, layers: &Layers, review: bool) -> Result<bool> {
         let repo = self.places.repo();
-        let mut scoped = false;
+        let (mut scoped, mut by_file) = (false, false);
         for layer in layers.trusted() {
             let outranked = scoped;
             for item in layer
@@ -63,6 +67,7 @@ impl Compiler<'_> {
                 let pattern = self.grant_pattern(item)?;
                 let sets_scope = item.key == Key::Write && pattern.root.starts_with(repo);
                 scoped |= sets_scope;
+                by_file |= sets_scope && !outranked && !item.is_typed();
                 if !(sets_scope && outranked) {
                     self.add_grant(pattern, item.describe(), item.by_user());
                 }
@@ -75,7 +80,7 @@ impl Compiler<'_> {
                 false,
             );
         }
-        Ok(())
+        Ok(by_file)
     }
 
     pub fn add_grant(&mut self, pattern: Pattern, text: String, by_user: bool) {

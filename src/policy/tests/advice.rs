@@ -49,6 +49,28 @@ fn a_remedy_names_flags_that_work() {
 }
 
 #[test]
+fn a_remedy_never_replaces_the_write_set_of_a_lower_layer() {
+    let site = Site::new();
+    let loaded = site.load("--profile tests-only");
+    assert_eq!(
+        loaded.remedy("src/a.rs"),
+        "to allow: writeward allow --save src/a.rs"
+    );
+    assert_eq!(loaded.remedy("~/x"), "to allow: --write '~/x'");
+    assert!(
+        loaded
+            .remedy(".envrc")
+            .ends_with("--unprotect .envrc, and add it to the write set")
+    );
+    let by_flag = site.load("--profile tests-only --write docs");
+    assert_eq!(by_flag.remedy("src/a.rs"), "to allow: --write src/a.rs");
+
+    loaded.policy.save_grant("src/a.rs", &site.repo).unwrap();
+    site.load("--profile tests-only")
+        .allows("src/a.rs tests/t.rs");
+}
+
+#[test]
 fn a_remedy_fits_the_rule() {
     let mut site = Site::new();
     site.write(".writeward.toml", "write = ['src']");

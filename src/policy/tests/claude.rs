@@ -64,7 +64,9 @@ fn local_settings_grant_while_git_does_not_track_them() {
 
     let site = site_with("tracked/settings.local.json");
     site.link(".claude", "tracked");
-    site.load("-- claude").refuses("~/lib/x ~/out/x");
+    site.load("-- claude")
+        .refuses("~/lib/x ~/out/x")
+        .warns("reached through a symlink");
 }
 
 #[test]

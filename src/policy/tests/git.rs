@@ -185,3 +185,57 @@ fn git_is_spared_an_index_refresh_that_would_be_refused() {
     assert_eq!(locks("--read-only", "OTHER"), ["0"]);
     assert_eq!(locks("--read-only", "GIT_OPTIONAL_LOCKS"), ["1"]);
 }
+
+#[test]
+fn restrictions_on_git_reach_the_directory_that_a_worktree_points_at() {
+    let mut site = Site::new();
+    site.enter_worktree();
+    let (head, main) = (".git/worktrees/w/HEAD", ".git/refs/heads/main");
+    for line in ["--deny .git", "--deny ./.git", "--hide .git"] {
+        site.load(line).refuses(head).refuses(main).allows("~/w/x");
+    }
+    site.load("--deny .git/HEAD").refuses(head).allows(main);
+    site.load("--deny **/.git/refs").refuses(main).allows(head);
+    site.load("--deny **/other --deny sub/.git").allows(main);
+    site.load("--ask .git")
+        .gives(Outcome::Ask, Act::Modify, main);
+
+    let (mut loaded, cwd) = (site.load(""), site.path("~/w"));
+    loaded.policy = loaded.policy.without_grant(".git", &cwd).unwrap();
+    loaded.refuses(main);
+    loaded.policy = loaded.policy.with_grant(".git", &cwd).unwrap();
+    loaded.allows(main);
+}
+
+#[test]
+fn a_submodules_state_cannot_be_made_into_another_submodule_with_code() {
+    let site = Site::new();
+    site.write(".git/modules/a/HEAD", "");
+    site.write(".git/modules/a/logs/HEAD", "");
+    site.load("")
+        .allows(".git/modules/a/logs/HEAD .git/modules/a/logs/refs/heads/config")
+        .gives(
+            Outcome::Deny,
+            Act::CreateFile,
+            ".git/modules/a/logs/hooks/update",
+        )
+        .gives(
+            Outcome::Allow,
+            Act::CreateFile,
+            ".git/modules/new/lfs/hooks/update",
+        )
+        .gives(Outcome::Deny, Act::CreateFile, ".git/modules/new/lfs/HEAD");
+}
+
+#[test]
+fn hooks_that_are_switched_off_protect_no_device() {
+    let site = Site::new();
+    site.write(".git/config", "[core]\nhooksPath = /dev/null\n");
+    let policy = site.load("").policy;
+    assert!(
+        !policy
+            .clauses()
+            .iter()
+            .any(|it| it.pattern.root.starts_with("/dev"))
+    );
+}

@@ -143,3 +143,54 @@ fn the_repos_own_policy_keeps_a_worktrees_git_state_only_by_naming_it() {
     site.write("~/w/.writeward.toml", "write = ['.git', 'src']");
     site.load("").is_quiet().allows(".git/objects/x");
 }
+
+#[test]
+fn profiles_that_narrow_are_one_layer() {
+    Site::new()
+        .load("--profile docs-only --profile tests-only")
+        .allows("README.md tests/t.rs")
+        .refuses("src/a.rs");
+}
+
+#[test]
+fn a_policy_behind_a_broken_symlink_stops_the_start() {
+    for link in [
+        "~/.config/writeward/policy.toml",
+        "~/.config/writeward",
+        ".writeward.toml",
+    ] {
+        let site = Site::new();
+        site.link(link, "~/moved");
+        site.fails("", &format!("the symlink {link} leads nowhere"));
+    }
+}
+
+#[test]
+fn a_repos_table_overrides_a_net_that_it_cannot_add_to() {
+    let site = Site::new();
+    for (top, table, same_as) in [
+        ("'off'", "['a.test']", "--net a.test"),
+        ("['a.test']", "'off'", "--net off"),
+        ("['a.test']", "['b.test']", "--net a.test --net b.test"),
+    ] {
+        site.write(
+            "~/p.toml",
+            format!("net = {top}\n[repo.'~/repo']\nnet = {table}\n"),
+        );
+        let [found, wanted] =
+            ["--policy ~/p.toml", same_as].map(|it| site.load(it).policy.net().clone());
+        assert!(
+            found.is_within(&wanted) && wanted.is_within(&found),
+            "{top} {table}"
+        );
+    }
+}
+
+#[test]
+fn a_leading_slash_before_a_wildcard_is_not_silently_void() {
+    let site = Site::new();
+    site.load("--hide /.env*");
+    site.write(".env.local", "");
+    site.fails("--hide /.env*", "for the one in the repo, write './.env*'");
+    site.load("--hide /*");
+}

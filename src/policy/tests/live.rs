@@ -135,3 +135,26 @@ fn a_pattern_is_located_with_its_wildcards() {
     let located = site.load("").policy.locate("./*.rs", &site.path("src"));
     assert_eq!(located.unwrap(), site.path("src/*.rs"));
 }
+
+#[test]
+fn the_later_of_a_grant_and_a_revocation_wins_whatever_their_wildcards() {
+    let site = Site::new();
+    let granted = site.load("").allow("~/data/x/out").unwrap();
+    granted
+        .revoke("~/data/*")
+        .unwrap()
+        .refuses("~/data/x/out/f");
+
+    let revoked = site.load("").revoke("src/*").unwrap();
+    let granted = revoked.allow("src/a.rs").unwrap();
+    granted.allows("src/a.rs").refuses("src/b.rs");
+    granted.revoke("src/*").unwrap().refuses("src/a.rs");
+
+    let revoked = site.load("").revoke("src").unwrap();
+    (revoked.allow("src/*.rs").unwrap())
+        .allows("src/a.rs")
+        .refuses("src/a.md");
+    (revoked.allow("src/new/**/x").unwrap())
+        .gives(Outcome::Allow, Act::PlaceDirectory, "src/new src/new/deep")
+        .gives(Outcome::Deny, Act::PlaceDirectory, "src/other");
+}

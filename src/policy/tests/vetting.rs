@@ -168,10 +168,22 @@ fn a_remote_is_judged_where_it_leads_even_before_it_exists() {
     let loaded = site.load("--profile npm --unprotect own");
     for key in ["[remote \"o\"]\nurl", "[branch \"b\"]\nremote"] {
         let passes = |value| loaded.passes(".git/config", None, &format!("{key} = {value}\n"));
-        for harmless in ["origin", "own", "../later", "host:a/../../.npm/later"] {
+        for harmless in [
+            "origin",
+            "own",
+            "sub/.git",
+            ".git/modules/m",
+            "../later",
+            "host:a/../../.npm/later",
+        ] {
             assert!(passes(harmless), "{harmless}");
         }
-        for harmful in ["../.npm/later", "a/b:/../../../.npm/later", "link"] {
+        for harmful in [
+            "../.npm/later",
+            "a/b:/../../../.npm/later",
+            "link",
+            ".git/logs",
+        ] {
             assert!(!passes(harmful), "{harmful}");
         }
     }
