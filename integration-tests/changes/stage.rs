@@ -266,3 +266,34 @@ fn the_undo_that_apply_offers_spares_what_an_earlier_run_applied() {
     assert!(world.exists("one") && !world.exists("two"));
     world.sh("writeward apply && ls one two").succeeds();
 }
+
+#[test]
+fn an_edit_that_came_back_with_an_undo_stays_a_conflict() {
+    let world = World::new();
+    let id = world.run_session("--stage", "echo agent >README.md");
+    world
+        .sh(
+            "writeward apply && writeward undo && echo human >README.md &&
+             writeward apply --force && writeward undo",
+        )
+        .succeeds();
+    world.sh("writeward apply").exits(1).stderr_has("--force");
+    world
+        .guarded(&format!("--stage --session {id}"), "touch more")
+        .succeeds();
+    world.sh("writeward apply").exits(1).stderr_has("--force");
+    assert_eq!(world.read("README.md"), "human\n");
+}
+
+#[test]
+fn two_stages_can_be_tried_in_turn_again_and_again() {
+    let world = World::new();
+    let ids = ["a", "b"].map(|it| world.run_session("--stage", &format!("echo {it} >README.md")));
+    for (stage, text) in [(0, "a"), (1, "b"), (1, "b"), (0, "a"), (1, "b")] {
+        let session = format!("--session {}", ids[stage]);
+        world.sh(&format!("writeward apply {session}")).succeeds();
+        world.sh("cat README.md").prints(text);
+        world.sh(&format!("writeward undo {session}")).succeeds();
+        assert_eq!(world.read("README.md"), "readme\n");
+    }
+}

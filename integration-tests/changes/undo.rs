@@ -420,3 +420,33 @@ fn a_mistyped_path_is_named() {
         .sh("writeward apply && writeward undo scr")
         .stdout_has("nothing to undo at scr");
 }
+
+#[test]
+fn a_git_status_does_not_stand_in_the_way_of_a_redo() {
+    let world = World::new();
+    let mut session = world.session("");
+    session
+        .sh("echo agent >>README.md && git commit -qam agent")
+        .succeeds();
+    world.sh("writeward undo").succeeds();
+    session.sh("git status --short").prints("");
+    world.sh("writeward undo --redo").succeeds();
+    world
+        .sh("git log -1 --format=%s; git status --short")
+        .prints("agent");
+    session.finish();
+}
+
+#[test]
+fn an_edit_to_a_file_that_went_all_the_way_back_at_a_checkpoint_is_not_the_sessions() {
+    let world = World::new();
+    let work = "echo kept >src/a.rs && writeward checkpoint half && echo agent >>README.md";
+    world.guarded("", work).succeeds();
+    world
+        .sh("writeward undo --to half && echo human >>README.md")
+        .succeeds();
+    world.sh("writeward diff README.md").prints("");
+    world.sh("writeward undo --force").succeeds();
+    assert_eq!(world.read("README.md"), "readme\nhuman\n");
+    assert_ne!(world.read("src/a.rs"), "kept\n");
+}

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::delta::excuse_restored;
 use super::history::{APPLY, History, Trail, checkpoints};
@@ -62,9 +62,12 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
     }
     let stamp = now.as_ref().map(|now| now.stamp);
     // Undoing a forced apply brings back someone else's version, which is a conflict again.
-    let is_ours = |trail: &Trail| {
-        history.accounts_for(trail, stamp)
-            && (!trail.is_undone() || Stamp::same(entry.base, trail.origin.stamp))
+    let is_ours = |trail: &Trail| match trail.is_undone() {
+        true => {
+            Stamp::same(entry.base, trail.origin.stamp)
+                && history.is_back_at_origin(&entry.path, trail, now.as_ref())
+        }
+        false => history.accounts_for(trail, stamp),
     };
     let is_expected = entry.carried || Stamp::same(entry.base, stamp) || trail.is_some_and(is_ours);
     if !is_expected {
@@ -78,7 +81,8 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
             return Ok(None);
         }
     }
-    let known = trail.map_or(entry.base, |trail| trail.last);
+    let applied = trail.filter(|trail| !trail.is_undone());
+    let known = applied.map_or(entry.base, |trail| trail.last);
     Ok(Some(Delta {
         path: entry.path.clone(),
         clash: (!is_expected).then_some(Clash::Changed { known }),
@@ -152,13 +156,18 @@ pub fn reopen(places: &Places) -> Result<()> {
     }
     let mut survey = survey(places)?;
     let deltas = deltas_of(&survey, places)?;
-    let pending: FxHashSet<&Path> = deltas.iter().map(|delta| delta.path.as_path()).collect();
+    let pending: FxHashMap<&Path, &Delta> = deltas.iter().map(|it| (&*it.path, it)).collect();
     for entry in &mut survey.entries {
-        if let Some(trail) = history.trails.get(&entry.path) {
-            entry.base = trail.last;
+        let Some(trail) = history.trails.get(&entry.path) else {
+            continue;
+        };
+        match pending.get(&*entry.path) {
+            Some(delta) if delta.clash.is_some() => {}
+            Some(delta) => entry.base = delta.now.as_ref().map(|now| now.stamp),
+            None => entry.base = trail.last,
         }
     }
-    let rewritten = survey.rewrite(|path| pending.contains(path), || {});
+    let rewritten = survey.rewrite(|path| pending.contains_key(path), || {});
     rewritten.with_context(|| unusable(places, "write"))?;
     Journal::append_to(&places.journal, APPLY)?.checkpoint(Some(REOPENED))?;
     Ok(())

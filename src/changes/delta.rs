@@ -102,9 +102,7 @@ pub fn excuse_restored(deltas: &mut [Delta], places: &Places) {
             if let Some(Clash::Changed { known }) = delta.clash
                 && let Some(trail) = history.trails.get(&delta.path)
                 && Stamp::same(known, trail.origin.stamp)
-                && history.accounts_for(trail, delta.now.as_ref().map(|now| now.stamp))
-                && let saved = history.version(&delta.path, &trail.origin)
-                && Version::same(saved.as_ref(), delta.now.as_ref())
+                && history.is_back_at_origin(&delta.path, trail, delta.now.as_ref())
             {
                 delta.clash = None;
             }

@@ -38,6 +38,8 @@ pub struct Trail {
     unfinished: Option<i64>,
     pub program: Option<Arc<Path>>,
     pub began_with_undo: bool,
+    /// How undo last left the path.
+    undone_to: Option<Stamp>,
 }
 
 pub struct History {
@@ -115,6 +117,7 @@ impl History {
                     last: before.stamp,
                     unfinished: Some(before.time),
                     began_with_undo: is_undo(program.as_deref()),
+                    undone_to: None,
                     program,
                 };
                 self.trails.insert(before.path.into(), trail);
@@ -128,6 +131,9 @@ impl History {
             return;
         };
         (trail.last, trail.unfinished) = (stamp, None);
+        if trail.is_undone() {
+            trail.undone_to = stamp;
+        }
         // Most records are of temporary files, and memory must not follow their number.
         if stamp.is_none() && trail.is_void() {
             self.trails.remove(path);
@@ -170,6 +176,15 @@ impl History {
         Some(Version { stamp, body })
     }
 
+    /// Whether `now` is what the path held before the first change.
+    pub fn is_back_at_origin(&self, path: &Path, trail: &Trail, now: Option<&Version>) -> bool {
+        let saved = self.version(path, &trail.origin);
+        Version::same(now, saved.as_ref())
+            // Without saved contents, only the stamp can vouch for them.
+            && (saved.is_some_and(|it| matches!(it.body, Body::Stored(_)))
+                || self.accounts_for(trail, now.map(|now| now.stamp)))
+    }
+
     /// A power cut can leave an image short, and a shared one can be edited by its other name.
     fn body_of(&self, image: Image, original: &Stamp) -> Body {
         let path = image_path(&self.dir, image);
@@ -206,6 +221,12 @@ impl Trail {
 
     pub fn is_undone(&self) -> bool {
         is_undo(self.program.as_deref())
+    }
+
+    /// Whether the session has made more of the path than undo left. `git status` does not, though
+    /// it rewrites the index.
+    pub fn has_overtaken_undo(&self) -> bool {
+        !self.is_undone() && (self.unfinished.is_some() || !Stamp::same(self.undone_to, self.last))
     }
 
     pub fn was_last_changed_by(&self, actor: &str) -> bool {

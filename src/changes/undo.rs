@@ -15,7 +15,7 @@ use super::history::{History, Trail, UNDO, UNDO_TO, checkpoints};
 use super::restore::{self, Failure};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
-use crate::journal::{Journal, Stamp};
+use crate::journal::{Change, Effect, Journal, Stamp};
 use crate::sys::fs::Kind;
 use crate::text::printable;
 
@@ -77,7 +77,7 @@ pub fn redo_deltas(places: &Places) -> Result<Vec<Delta>> {
     let since = History::read(&places.journal, Some(&mark))?;
     deltas.retain_mut(|delta| match since.trails.get(&delta.path) {
         Some(trail) if trail.began_with_undo => {
-            if !trail.is_undone() {
+            if trail.has_overtaken_undo() {
                 delta.clash = Some(Clash::Overtaken);
             }
             true
@@ -246,8 +246,31 @@ pub fn run(
     let journal = Arc::new(Journal::append_to(&places.journal, actor)?);
     super::apply::mark_applied(places, false)?;
     let failures = restore::run(&plan.steps, &journal, places, progress);
+    if !to_the_start {
+        note_wholly_undone(plan, places)?;
+    }
     journal.checkpoint(Some(&marks.after))?;
     Ok(failures)
+}
+
+/// Records which of the plan's paths hold none of the session's work any more. Once someone has
+/// edited one, nothing else could tell.
+fn note_wholly_undone(plan: &Plan, places: &Places) -> Result<()> {
+    let history = History::read(&places.journal, None)?;
+    let journal = Journal::append_to(&places.journal, UNDO)?;
+    for Delta { path, .. } in &plan.steps {
+        if let (Some(trail), Ok(now)) = (history.trails.get(path), Version::on_disk(path))
+            && history.is_back_at_origin(path, trail, now.as_ref())
+        {
+            journal.after(journal.before(&Change {
+                effect: Effect::Metadata,
+                path,
+                in_use: false,
+                program: None,
+            })?);
+        }
+    }
+    Ok(())
 }
 
 /// Sets a checkpoint in the journal of a session that has ended.
