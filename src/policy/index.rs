@@ -29,7 +29,7 @@ pub struct Subject<'a> {
     pub folded: bool,
 }
 
-/// For each effect, the first clause in each relation to one path.
+/// For each effect, one clause in each relation to one path.
 pub struct Hits<'policy> {
     clauses: &'policy [Clause],
     covering: [u32; Effect::COUNT],
@@ -91,8 +91,8 @@ impl Index {
                         hits.depths[effect] = depth as u16;
                     }
                 }
-                Relation::Above => hits.beneath[effect] = number,
-                Relation::Spanned => hits.spanning[effect] = number,
+                Relation::Above => keep_later(&mut hits.beneath[effect], number),
+                Relation::Spanned => keep_later(&mut hits.spanning[effect], number),
             }
         });
         consider(
@@ -103,6 +103,12 @@ impl Index {
             },
             &hits,
         )
+    }
+}
+
+fn keep_later(kept: &mut u32, number: u32) {
+    if *kept == NONE || *kept < number {
+        *kept = number;
     }
 }
 

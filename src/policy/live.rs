@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::clause::{Clause, Effect};
 use super::load::{Compiler, Item, Key, Source};
 use super::pattern::Pattern;
-use super::verdict::{Act, Outcome, RuleKind};
+use super::verdict::{Act, Outcome, Rule, RuleKind};
 use super::{OUTSIDE_WRITE_SET, Policy};
 use crate::text::shell_word;
 
@@ -27,16 +27,33 @@ impl Policy {
         clauses.retain(|clause| clause.rule.text != text);
         let widened = self.with_live_clauses([clauses, compiler.clauses].concat())?;
 
-        let acts =
-            [Act::PlaceDirectory, Act::PlaceFile].map(|act| widened.judge(&pattern.root, act));
-        if acts.iter().all(|verdict| verdict.outcome == Outcome::Deny) {
+        if let Some(rule) = self.outranks(&pattern, &widened) {
             bail!(
                 "{} would stay refused by a stronger rule: {}",
                 shell_word(written),
-                acts[0].rule.text
+                rule.text
             );
         }
         Ok(widened)
+    }
+
+    /// The rule for which `widened`, with its grant of `pattern`, allows no more there than this.
+    fn outranks<'a>(&self, pattern: &Pattern, widened: &'a Policy) -> Option<&'a Rule> {
+        let is_void = |act| match widened.judge(&pattern.root, act).outcome {
+            vet @ Outcome::Vet(_) => self.judge(&pattern.root, act).outcome == vet,
+            outcome => outcome == Outcome::Deny,
+        };
+        if is_void(Act::PlaceDirectory) && is_void(Act::PlaceFile) {
+            return Some(widened.judge(&pattern.root, Act::PlaceDirectory).rule);
+        }
+        // Read as a name, a wildcard is refused by a restriction that ends in the same one.
+        let rule = widened.judge(&pattern.to_path(), Act::PlaceFile).rule;
+        let is_alike = |clause: &Clause| {
+            matches!(clause.effect, Effect::Deny | Effect::Hide)
+                && clause.rule == *rule
+                && clause.pattern.rest.last() == pattern.rest.last()
+        };
+        widened.clauses().iter().any(is_alike).then_some(rule)
     }
 
     /// This policy with `pattern` out of the write set, whichever grant put it there.
@@ -108,7 +125,10 @@ impl Policy {
 
     /// `pattern`, and what it means by a `.git` that points somewhere else.
     fn with_git_dirs(&self, pattern: Pattern) -> Vec<Pattern> {
-        let mut patterns = self.layout.places.beyond_git_pointers(&pattern);
+        let is_checkout = pattern.is_literal() && self.working_dirs().contains(&pattern.root);
+        let dot_git = is_checkout.then(|| Pattern::literal(pattern.root.join(".git")));
+        let places = &self.layout.places;
+        let mut patterns = places.beyond_git_pointers(dot_git.as_ref().unwrap_or(&pattern));
         patterns.push(pattern);
         patterns
     }

@@ -19,7 +19,8 @@ pub enum Relation {
     Spanned,
 }
 
-/// A pattern's class and its number. Where patterns of one class coincide, the first stands for all.
+/// A pattern's class and its number. Of the patterns of one class, the first stands for all that
+/// end in one place, and the last for all that pass through one.
 pub type Mark = (u8, u32);
 
 pub struct Trie {
@@ -61,7 +62,8 @@ impl Trie {
             let vacant = self.nodes.len() as u32;
             let spans = segment == Segment::AnyDepth;
             let node = &mut self.nodes[at as usize];
-            add_mark(&mut node.passes, mark);
+            node.passes.retain(|(class, _)| *class != mark.0);
+            node.passes.push(mark);
             at = match segment {
                 Segment::Name(name) => *node.names.entry(name).or_insert(vacant),
                 Segment::Glob(glob) => node
@@ -77,7 +79,10 @@ impl Trie {
                 });
             }
         }
-        add_mark(&mut self.nodes[at as usize].ends, mark);
+        let ends = &mut self.nodes[at as usize].ends;
+        if !ends.iter().any(|&(class, _)| class == mark.0) {
+            ends.push(mark);
+        }
     }
 
     /// Reports every relation of the path `names` to a pattern, shallowest first.
@@ -130,11 +135,5 @@ impl Trie {
                 self.enter(span, active);
             }
         }
-    }
-}
-
-fn add_mark(marks: &mut SmallVec<[Mark; 2]>, mark: Mark) {
-    if !marks.iter().any(|&(class, _)| class == mark.0) {
-        marks.push(mark);
     }
 }

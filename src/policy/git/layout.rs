@@ -86,11 +86,12 @@ pub struct Place {
 
 /// Places the path whose `names` follow `git_dir`. Case never matters.
 pub fn locate(git_dir: &Path, names: &[&[u8]]) -> Place {
-    let has_head_at = |depth: usize| {
+    let dir_at = |depth: usize| {
         let mut dir = git_dir.to_owned();
         dir.extend(names[..depth].iter().map(|name| OsStr::from_bytes(name)));
-        has_head(&dir)
+        dir
     };
+    let has_head_at = |depth| has_head(&dir_at(depth));
     let (mut owner, mut depth) = (Owner::Repo, 0);
     loop {
         let entry = match &names[depth..] {
@@ -109,7 +110,9 @@ pub fn locate(git_dir: &Path, names: &[&[u8]]) -> Place {
                 entry
                     if owner == Owner::Submodule
                         && (entry == Entry::Unknown
-                            || !has_head_at(depth) && has_head_at(depth + 1)) =>
+                            || !has_head_at(depth) && has_head_at(depth + 1)
+                            // Unlike a `HEAD`, its config is not the session's to make or remove.
+                            || entry == Entry::State && dir_at(depth + 1).join("config").is_file()) =>
                 {
                     depth += 1;
                     continue;

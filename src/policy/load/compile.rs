@@ -13,6 +13,9 @@ use crate::policy::glob;
 use crate::policy::pattern::{Anchor, Pattern, Segment, Written};
 use crate::text::{shell_word, short_path};
 
+/// How the text of every `Anchor` rule starts.
+pub const REDIRECTS: &str = "a symlink here would redirect";
+
 /// The places that patterns refer to.
 #[derive(Clone, Default)]
 pub struct Places {
@@ -73,11 +76,10 @@ impl Places {
                 }
                 _ => None,
             };
-            found.extend(
-                beneath(&git.common)
-                    .into_iter()
-                    .chain(beneath(&git.private)),
-            );
+            let common = beneath(&git.common);
+            let is_covered = |it: &Pattern| common.as_ref().is_some_and(|all| all.includes(it));
+            found.extend(beneath(&git.private).filter(|it| !is_covered(it)));
+            found.extend(common);
         }
         found
     }
@@ -213,7 +215,7 @@ impl<'a> Compiler<'a> {
         let root = &clause.pattern.root;
         let mut implied = Vec::new();
         if !places.in_working_dir(root) {
-            let text = format!("a symlink here would redirect {}", clause.rule.text);
+            let text = format!("{REDIRECTS} {}", clause.rule.text);
             self.clauses.push(Clause::new(
                 Effect::Anchor,
                 Pattern::literal(root),
@@ -237,21 +239,19 @@ impl<'a> Compiler<'a> {
         if root.starts_with(places.repo()) && names_git_dir(&clause.pattern, places.repo()) {
             implied.push((Effect::GitGrant, clause.pattern.clone()));
         }
-        let checkout = if root.ends_with(".git") {
-            root.parent().unwrap_or(root)
-        } else {
-            root
+        let behind_pointer = match places.shared_git_dir(root) {
+            Some(shared) if clause.pattern.is_literal() => vec![Pattern::literal(shared)],
+            _ => places.beyond_git_pointers(&clause.pattern),
         };
-        if let (true, Some(shared)) = (clause.pattern.is_literal(), places.shared_git_dir(checkout))
-        {
-            let effect = if shared.starts_with(places.repo()) {
+        for pattern in behind_pointer {
+            let effect = if pattern.root.starts_with(places.repo()) {
                 Effect::GitGrant
             } else {
                 Effect::Grant
             };
             self.clauses.push(Clause {
                 by_user: false,
-                ..clause.derive(effect, Pattern::literal(shared))
+                ..clause.derive(effect, pattern)
             });
         }
         self.clauses.extend(

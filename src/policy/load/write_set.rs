@@ -41,6 +41,9 @@ impl Compiler<'_> {
             for pattern in self.patterns(item, effect != Effect::Unprotect)? {
                 let clause = Clause::new(effect, pattern, item.describe(), true);
                 if item.key.widens() {
+                    for beyond in places.beyond_git_pointers(&clause.pattern) {
+                        self.loosen(clause.derive(effect, beyond));
+                    }
                     self.loosen(clause)
                 } else {
                     self.restrict(&clause);

@@ -239,3 +239,14 @@ fn hooks_that_are_switched_off_protect_no_device() {
             .any(|it| it.pattern.root.starts_with("/dev"))
     );
 }
+
+#[test]
+fn a_head_above_a_submodule_does_not_make_state_of_it() {
+    let site = Site::new();
+    for file in ["HEAD", "logs/HEAD", "logs/config"] {
+        site.write(&format!(".git/modules/vendor/{file}"), "");
+    }
+    site.load("")
+        .refuses(".git/modules/vendor/logs/info/attributes")
+        .allows(".git/modules/vendor/logs/refs/heads/main");
+}

@@ -158,3 +158,41 @@ fn the_later_of_a_grant_and_a_revocation_wins_whatever_their_wildcards() {
         .gives(Outcome::Allow, Act::PlaceDirectory, "src/new src/new/deep")
         .gives(Outcome::Deny, Act::PlaceDirectory, "src/other");
 }
+
+#[test]
+fn a_later_grant_gets_its_missing_parent_whatever_was_granted_before() {
+    let site = Site::new();
+    let granted = site.load("").allow("**/new/x").unwrap();
+    let granted = granted.allow("*/new/y").unwrap();
+    let revoked = granted.revoke("src").unwrap();
+    revoked.gives(Outcome::Deny, Act::PlaceDirectory, "src/new");
+    (revoked.allow("*/new/z").unwrap()).gives(Outcome::Allow, Act::PlaceDirectory, "src/new");
+}
+
+#[test]
+fn a_grant_that_would_change_nothing_is_an_error() {
+    let site = Site::new();
+    let loaded = site.load("--deny *.pem --deny a/? -- claude");
+    for void in [".git/config", "~/.claude.json", "*.pem", "src/*.pem"] {
+        assert!(loaded.allow(void).is_err(), "{void}");
+    }
+    loaded.allow("a/*").unwrap();
+}
+
+#[test]
+fn in_a_worktree_every_rule_on_dot_git_follows_the_pointer() {
+    let mut site = Site::new();
+    site.enter_worktree();
+    site.load("--write src --write .git/refs")
+        .allows(".git/refs/heads/x")
+        .refuses(".git/objects/x");
+    site.load("--unprotect .git/hooks").allows(".git/hooks/x");
+    let expecting = site.load("--write src --expect .git/index.lock").policy;
+    assert!(expecting.expects(&site.path(".git/worktrees/w/index.lock")));
+
+    let (mut loaded, cwd) = (site.load(""), site.path("~/w"));
+    loaded.policy = loaded.policy.without_grant(".git", &cwd).unwrap();
+    loaded.refuses(".git/refs/heads/x");
+    loaded.policy = loaded.policy.with_grant(".", &cwd).unwrap();
+    loaded.allows(".git/refs/heads/x");
+}
