@@ -95,7 +95,7 @@ fn pattern(input: &[u8]) {
         Ok(policy) => policy,
         Err(error) => return assert_inert(&format!("{error:#}")),
     };
-    assert_inert(&policy.explain(&policy.home().join(name)));
+    assert_inert(&policy.explain(&policy.home().join(name), None));
     let key = policy.home().join(".ssh/id_rsa");
     assert_eq!(policy.judge(&key, Act::Modify).outcome, Outcome::Deny);
 }

@@ -135,3 +135,14 @@ fn an_expected_refusal_is_logged_but_not_reported() {
     assert!(!world.exists("secret"));
     world.log().denied("mkdir", "secret");
 }
+
+#[test]
+fn a_log_copy_shares_a_file_with_stderr_and_loses_nothing() {
+    let world = World::new();
+    let run = "writeward run --log /dev/stderr -- sh -c 'touch one; echo said >&2; touch two'";
+    world.sh(&format!("{run} 2>~/both")).succeeds();
+    world
+        .sh("grep '^{' ~/both | jq -r 'select(.op == \"create\") | .path' | xargs -n1 basename")
+        .prints("one\ntwo");
+    world.sh("grep -cx said ~/both").prints("1");
+}

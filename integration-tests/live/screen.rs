@@ -12,6 +12,11 @@ pub struct Screen<'w> {
 impl<'w> Screen<'w> {
     /// Starts `watch`, and returns once it is on the screen. The shell stays when it ends.
     pub fn open(world: &'w World) -> Self {
+        Self::open_with(world, "")
+    }
+
+    /// `variables` are assignments, as in a shell.
+    pub fn open_with(world: &'w World, variables: &str) -> Self {
         let server = world
             .command(&format!("exec {TMUX} -D"))
             .dir(&world.root)
@@ -21,7 +26,9 @@ impl<'w> Screen<'w> {
             server: Some(server),
         };
         eventually("tmux listens", || world.root.join("tmux.sock").exists());
-        let script = "writeward watch; echo \"watch ended with $?\"; stty -a; exec cat";
+        let script = &format!(
+            "{variables} writeward watch; echo \"watch ended with $?\"; stty -a; exec cat"
+        );
         screen.tmux(&format!(
             "new-session -d -x 150 -y 36 -c ~/repo {}",
             quote(script)
@@ -32,6 +39,11 @@ impl<'w> Screen<'w> {
 
     pub fn text(&self) -> String {
         self.tmux("capture-pane -p")
+    }
+
+    /// The screen with its escape sequences.
+    pub fn styled_text(&self) -> String {
+        self.tmux("capture-pane -pe")
     }
 
     /// Waits until `text` is on the screen, and returns the whole screen.

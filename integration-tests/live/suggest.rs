@@ -129,3 +129,36 @@ fn a_directory_that_a_policy_file_cannot_spell_is_not_suggested() {
     let (text, grants) = suggestion(&world);
     assert!(grants.is_empty() && text.contains("not UTF-8"), "{text}");
 }
+
+#[test]
+fn what_the_repos_own_policy_leaves_out_is_not_suggested() {
+    let world = World::new();
+    world.write(".writeward.toml", "write = ['src']");
+    world.guarded("", "touch README.md").fails();
+    let (text, grants) = suggestion(&world);
+    assert!(grants.is_empty() && text.contains("narrowed by"), "{text}");
+}
+
+#[test]
+fn after_a_review_the_grants_are_options_too() {
+    let world = World::new();
+    world.sh("writeward review -- touch 'my notes'").fails();
+    let (text, _) = suggestion(&world);
+    let (_, options) = text.trim_end().rsplit_once("#   ").unwrap();
+    world
+        .sh(&format!("writeward review {options} -- touch 'my notes'"))
+        .succeeds();
+}
+
+#[test]
+fn a_linked_worktree_gets_its_git_state() {
+    let world = World::new();
+    world.sh("git worktree add -q ../linked").succeeds();
+    let commit = "-- git commit -q --allow-empty -m inside";
+    world
+        .sh(&format!(
+            "cd ~/linked; ! writeward run --write src {commit} && writeward suggest >~/s.toml &&
+             writeward run --write src --policy ~/s.toml {commit}"
+        ))
+        .succeeds();
+}

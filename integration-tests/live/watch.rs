@@ -113,3 +113,31 @@ fn a_question_shows_a_hostile_program_and_path_as_text() {
     session.end().succeeds();
     session.finish();
 }
+
+#[test]
+fn without_colour_the_selection_still_shows() {
+    let world = World::new();
+    world.guarded("", "touch ~/first").fails();
+    let screen = Screen::open_with(&world, "NO_COLOR=1");
+    screen.shows("Refused (1)");
+    let shown = screen.styled_text();
+    assert!(shown.contains("\x1b[7m~/first"), "{shown:?}");
+    assert!(
+        !shown.contains("\x1b[31m") && !shown.contains("\x1b[38;"),
+        "{shown:?}"
+    );
+}
+
+#[test]
+fn a_key_on_one_of_gits_files_allows_what_a_commit_needs() {
+    let world = World::new();
+    let mut session = world.session("--write src");
+    let commit = "echo x >>src/a.rs && git commit -qam change";
+    session.sh(commit).fails();
+    let screen = Screen::open(&world);
+    screen.shows("Refused (1)");
+    screen.press("a");
+    screen.shows("allowed .git");
+    session.sh(commit).succeeds();
+    session.finish();
+}

@@ -221,8 +221,12 @@ for entry in os.scandir('d'):
     );
     let outside = world.sh(&list).succeeds().text();
     assert_eq!(outside.lines().count(), 405);
-    for looked_up in [".", "d/{a,second,link,fifo,sub}", "d/{1..400..2}"] {
-        let script = format!("stat -c %i {looked_up} >/dev/null; {list}");
+    for looked_up in [
+        ".",
+        "d/a d/second d/link d/fifo d/sub",
+        "$(seq -f d/%g 1 2 400)",
+    ] {
+        let script = format!("stat -c %i {looked_up} >/dev/null && {list}");
         assert_eq!(world.guarded("", &script).succeeds().text(), outside);
     }
 }

@@ -47,7 +47,7 @@ fn descriptors_and_watches_are_given_back() {
     };
     world.write("looked/at", "");
     session.sh("test -e looked/at && ls").succeeds();
-    eventually("no directory is held", || held().0 == 0);
+    eventually("only the repo itself is held", || held().0 == 1);
     let before = held();
     session
         .sh("for n in $(seq 100); do mkdir -p t/$n; echo x > t/$n/f; done; exec 3<t/1/f")

@@ -49,3 +49,12 @@ fn the_apparmor_profile_names_this_executable() {
         .stdout_has(&attached)
         .stdout_has("userns,");
 }
+
+#[test]
+fn inside_a_session_it_blames_nothing_on_the_system() {
+    World::new()
+        .guarded("", "writeward doctor")
+        .exits(125)
+        .prints("")
+        .stderr_has("run it outside");
+}

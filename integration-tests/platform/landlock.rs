@@ -196,3 +196,51 @@ fn codex_can_keep_its_state_in_a_fresh_home_also_under_review() {
         assert!(!world.exists("~/.codex/auth.json"));
     }
 }
+
+#[test]
+fn a_credential_that_a_grant_lays_open_is_named() {
+    let world = World::new();
+    world.write("~/.cargo/config.toml", "");
+    run(&world, "--write ~/.cargo", "true").stderr_lacks("not hidden");
+    world.write("~/.cargo/credentials.toml", "token");
+    run(&world, "--write ~/.cargo", "cat ~/.cargo/credentials.toml")
+        .prints("token")
+        .stderr_has("read too: ~/.cargo/credentials.toml\n");
+}
+
+#[test]
+fn what_this_mode_makes_of_an_option_is_said_at_the_start() {
+    let world = World::new();
+    run(&world, "--fail-on-deny", "touch ~/x; true")
+        .succeeds()
+        .stderr_has("--fail-on-deny misses");
+    let outside = confined(&world, "--repo ~/repo", "true").dir("~").run();
+    let (_, view) = outside.stderr.split_once("can change only at ").unwrap();
+    let script = format!("touch {}/new", view.lines().next().unwrap());
+    let again = confined(&world, "--repo ~/repo", &script).dir("~");
+    again.run().succeeds();
+    assert!(world.exists("new"));
+}
+
+#[test]
+fn a_log_copy_on_a_pipe_hides_nothing() {
+    run(
+        &World::new(),
+        "--log /dev/stderr",
+        "head -c4 /proc/self/status; touch new",
+    )
+    .prints("Name")
+    .stderr_has("\"op\":\"create\"");
+}
+
+#[test]
+fn a_worktrees_git_state_cannot_be_revoked() {
+    let world = World::new();
+    world.sh("git worktree add -q ../linked").succeeds();
+    let session = Session::from_command(confined(&world, "", "exec sh").dir("~/linked"));
+    world
+        .sh("cd ~/linked && writeward revoke .git")
+        .exits(125)
+        .stderr_has("fixed at the start");
+    session.finish().succeeds();
+}

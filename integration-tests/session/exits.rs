@@ -191,3 +191,9 @@ fn a_symlink_in_the_repo_cannot_send_the_log_elsewhere() {
         .guarded("--log /dev/stdout", "touch y")
         .stdout_has("create");
 }
+
+#[test]
+fn a_command_that_is_stopped_by_its_pid_is_resumed_so() {
+    let script = "(sleep 0.2; kill -STOP $$; sleep 0.2; kill -CONT $$) & wait; cat README.md";
+    World::new().guarded("", script).prints("readme");
+}

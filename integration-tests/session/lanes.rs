@@ -213,3 +213,31 @@ fn why_names_a_lane_inside_and_outside() {
     world.sh(question).stdout_has("in the lane /usr");
     world.guarded("", question).stdout_has("in the lane /usr");
 }
+
+#[test]
+fn a_virtual_environment_under_tmp_is_whole() {
+    let (world, elsewhere) = (World::new(), World::under_tmp());
+    let venv = elsewhere.path("venv").display().to_string();
+    let make = format!("python3 -m venv --without-pip {venv}");
+    world.sh(&make).succeeds();
+    let prefix = "-c 'import sys; print(sys.prefix)'";
+    for run in [
+        format!("writeward run -- {venv}/bin/python {prefix}"),
+        format!(". {venv}/bin/activate; writeward run -- env python {prefix}"),
+    ] {
+        world.sh(&run).prints(&venv);
+    }
+}
+
+#[test]
+fn why_gives_no_verdict_where_no_rule_is_asked() {
+    let world = World::new();
+    for path in ["/dev/null", "/tmp/new"] {
+        let question = format!("writeward why {path}");
+        for answer in [world.sh(&question), world.guarded("", &question)] {
+            answer
+                .stdout_has("verdict  in the lane")
+                .stdout_lacks("deny");
+        }
+    }
+}

@@ -136,3 +136,52 @@ fn what_a_mount_cannot_do_is_an_error() {
     }
     world.sh("writeward status --json").prints("[]");
 }
+
+#[test]
+fn under_nohup_a_mount_outlasts_a_hangup() {
+    let world = World::new();
+    let mut server = world
+        .command("exec nohup writeward mount --foreground . ~/view")
+        .spawn();
+    server.expect_stderr("not covered");
+    server.signal(Signal::SIGHUP);
+    world.sh("sleep 0.2; cat ~/view/README.md").prints("readme");
+    server.signal(Signal::SIGTERM);
+    server.wait().succeeds();
+}
+
+#[test]
+fn root_needs_no_helper_to_unmount() {
+    let script = "own=$(command -v writeward); export PATH=/nowhere;
+                  $own mount . ~/view && test -e ~/view/README.md && $own unmount ~/view &&
+                  test ! -e ~/view/README.md";
+    World::new()
+        .sh(&format!("unshare -rm sh -c {}", quote(script)))
+        .succeeds();
+}
+
+#[test]
+fn policy_keys_that_a_mount_cannot_apply_are_named() {
+    let world = World::new();
+    world.write(
+        "~/p.toml",
+        "hide_env = ['HOME']\nadd_dirs = ['~/neighbour']",
+    );
+    world
+        .sh("writeward mount --policy ~/p.toml . ~/view && writeward unmount ~/view")
+        .succeeds()
+        .stderr_has("cannot apply the policy's hide_env")
+        .stderr_has("cannot apply the policy's add_dirs")
+        .stderr_lacks("sockets");
+}
+
+#[test]
+fn why_in_a_mount_says_that_it_does_not_know_the_mounts_options() {
+    let world = World::new();
+    world.sh("writeward mount --deny x . ~/view").succeeds();
+    world
+        .sh("cd ~/view && writeward why x")
+        .stderr_has("not for the mount");
+    world.sh("writeward why x").stderr_lacks("mount");
+    world.sh("writeward unmount ~/view").succeeds();
+}

@@ -38,6 +38,10 @@ impl Palette {
         }
     }
 
+    pub fn has_colour(self) -> bool {
+        self.enabled
+    }
+
     pub fn paint(self, tone: Tone, text: &str) -> String {
         let code = match tone {
             _ if !self.enabled || text.is_empty() => return text.to_owned(),

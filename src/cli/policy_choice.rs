@@ -32,7 +32,16 @@ impl PolicyChoice {
             command: Vec::new(),
             own_paths: vec![Store::location()?],
         })?;
-        for warning in policy.warnings() {
+        let records = Store::open().and_then(|it| it.all()).unwrap_or_default();
+        let mount = records.iter().find(|record| record.serves(policy.repo()));
+        let other_policy = mount.map(|record| {
+            format!(
+                "this answers for the options given here, not for the mount of session {}; \
+                 `writeward log --denied` has its verdicts",
+                record.id
+            )
+        });
+        for warning in policy.warnings().iter().chain(&other_policy) {
             writeln!(io::stderr(), "writeward: warning: {warning}")?;
         }
         Ok(policy)

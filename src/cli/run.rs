@@ -125,6 +125,11 @@ impl SessionOptions {
         }
         let warnings = start.policy.warnings().iter().chain(&start.record.notes);
         lines.extend(warnings.map(|warning| format!("warning: {warning}")));
+        if self.fail_on_deny && start.record.confinement == Mode::Landlock.name() {
+            let warning =
+                "warning: in Landlock mode, --fail-on-deny misses refusals outside the repo";
+            lines.push(warning.to_owned());
+        }
         say(&lines);
     }
 

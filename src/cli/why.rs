@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::policy_choice::PolicyChoice;
-use crate::policy::{self, Policy};
+use crate::policy::{self, Policy, Ungated};
 
 /// Explain the verdict on a path: the rule, its source, and how to change it
 ///
@@ -31,7 +31,7 @@ pub fn why(args: WhyArgs) -> Result<ExitCode> {
         Some(session) => session.why(&path)?,
         None => {
             let policy = args.policy.load()?;
-            policy.explain(&path) + &lane_note(&policy, &path).unwrap_or_default()
+            policy.explain(&path, lane(&policy, &path))
         }
     };
     io::stdout().write_all(text.as_bytes())?;
@@ -40,12 +40,12 @@ pub fn why(args: WhyArgs) -> Result<ExitCode> {
 
 /// Where namespaces are available, a lane answers before the policy is asked.
 #[cfg(target_os = "linux")]
-fn lane_note(policy: &Policy, path: &Path) -> Option<String> {
+fn lane(policy: &Policy, path: &Path) -> Option<Ungated> {
     let layout = crate::confine::namespaces::Layout::plan(policy, None, &[]).ok()?;
-    Some(format!("  note     {}\n", layout.describe(path)?))
+    layout.describe(path)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn lane_note(_: &Policy, _: &Path) -> Option<String> {
+fn lane(_: &Policy, _: &Path) -> Option<Ungated> {
     None
 }

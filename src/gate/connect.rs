@@ -3,7 +3,6 @@
 use super::Gate;
 use crate::audit::{Event, Op};
 use crate::policy::Outcome;
-use crate::text::shell_word;
 
 impl Gate {
     /// Judges and logs a connection.
@@ -35,7 +34,7 @@ impl Gate {
         rule: &str,
         missing: Option<&str>,
     ) -> bool {
-        let remedy = missing.map(|missing| format!("to allow: --net {}", shell_word(missing)));
+        let remedy = missing.map(|missing| self.policy().host_remedy(missing));
         self.record(&Event {
             op: Op::Connect,
             path: None,

@@ -11,7 +11,6 @@ use super::refusal::Refusal;
 use super::upstream::Upstream;
 use crate::gate::Gate;
 use crate::policy::{Outcome, Policy};
-use crate::text::shell_word;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address may stay silent before the next is tried beside it.
@@ -38,8 +37,8 @@ impl<'a> Route<'a> {
             let missing = missing.to_string();
             gate.refuse_connect(&destination.host.to_string(), port, pid, why, &missing);
             Refusal::Forbidden(format!(
-                "{destination} is refused: {why}. To allow it, the user adds --net {}",
-                shell_word(missing)
+                "{destination} is refused: {why}. For the user, {}",
+                policy.host_remedy(&missing)
             ))
         };
         // The policy comes before the resolver, since a look-up is itself a message.

@@ -7,9 +7,19 @@ use super::clause::Effect;
 use super::verdict::{Act, Outcome};
 use crate::text::{printable, shell_word};
 
+/// What holds for a path that the gate does not see.
+pub struct Ungated {
+    pub meaning: String,
+    /// Whether the policy's verdict comes true there all the same.
+    pub follows_policy: bool,
+}
+
 impl Policy {
     /// The answer of `writeward why`: the verdict on `path`, its rule, and how to change it.
-    pub fn explain(&self, path: &Path) -> String {
+    pub fn explain(&self, path: &Path, ungated: Option<Ungated>) -> String {
+        if let Some(lane) = ungated.as_ref().filter(|it| !it.follows_policy) {
+            return format!("{}\n  verdict  {}\n", printable(path), lane.meaning);
+        }
         let is_dir = path.is_dir();
         let [in_place, replaced] = match is_dir {
             true => [Act::Metadata { directory: true }; 2],
@@ -70,6 +80,7 @@ impl Policy {
         lines.extend(
             self.notes(path, is_dir, verdict.outcome, replaced.outcome)
                 .into_iter()
+                .chain(ungated.map(|it| it.meaning))
                 .map(|note| format!("  note     {note}")),
         );
         lines.join("\n") + "\n"

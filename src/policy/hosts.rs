@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Policy;
 use super::verdict::{Outcome, Rule, RuleKind, Verdict};
+use crate::text::shell_word;
 
 static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule {
     kind: RuleKind::WriteSet,
@@ -22,6 +23,13 @@ static UNLISTED: LazyLock<Rule> = LazyLock::new(|| Rule {
 pub enum Net {
     Open,
     Closed(Vec<HostRule>),
+}
+
+/// What one layer says of the network.
+pub struct NetBound {
+    pub net: Net,
+    /// Absent for the flags.
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,6 +166,22 @@ impl Policy {
     /// Whether a refused connection to `host` is left out of the summary.
     pub fn expects_host(&self, host: &str) -> bool {
         self.layout.expected_hosts.contains(&normalize(host).0)
+    }
+
+    /// What would allow `destination`, which is `HOST:PORT`, and keep the hosts that are listed.
+    pub fn host_remedy(&self, destination: &str) -> String {
+        let wanted = Net::Closed(Vec::from_iter(HostRule::parse(destination, String::new())));
+        let mut bounds = self.layout.net_bounds.iter();
+        let host = shell_word(destination);
+        match bounds.find(|bound| !wanted.is_within(&bound.net)) {
+            Some(NetBound {
+                file: Some(file), ..
+            }) => format!("to allow: list {host} under net in {file}"),
+            Some(bound) if bound.net == Net::Closed(Vec::new()) => {
+                format!("to allow: --net {host} in place of --net off")
+            }
+            _ => format!("to allow: --net {host}"),
+        }
     }
 
     /// The verdict for a connection to `host`, which is a name or a literal address.

@@ -21,6 +21,7 @@ mod lanes;
 mod links;
 mod live;
 mod load;
+mod need;
 mod pattern;
 mod remedy;
 mod save;
@@ -37,12 +38,13 @@ use std::sync::Arc;
 
 pub use checkout::PROTECTED_NAMES;
 pub use clause::{Clause, Effect};
+pub use explain::Ungated;
 pub use flags::{Flags, Launch};
 pub use hosts::Net;
 pub use judge::OUTSIDE_WRITE_SET;
 pub use load::{REPO_POLICY, find_repo, load, real_path};
+pub use need::{GRANT_THE_FILE_INSTEAD, Needs};
 pub use pattern::{Pattern, Segment};
-pub use scratch::{is_temp_shaped, saved_through};
 #[cfg(test)]
 pub use tests::Site;
 pub use verdict::{Act, Outcome, Rule, Vetting};
@@ -64,6 +66,7 @@ struct Layout {
     fast_dirs: Vec<PathBuf>,
     sockets: Vec<PathBuf>,
     net: Net,
+    net_bounds: Vec<hosts::NetBound>,
     expected_hosts: Vec<String>,
     variables: environment::VariableRules,
     review: bool,

@@ -1,12 +1,12 @@
 //! What a person can do about a refusal.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::clause::Effect;
-use super::load::REPO_POLICY;
+use super::load::{REDIRECTS, REPO_POLICY};
+use super::need::{GRANT_THE_FILE_INSTEAD, Needs};
 use super::pattern::Pattern;
-use super::scratch::saved_through;
 use super::verdict::{Act, Rule, RuleKind};
 use super::{OUTSIDE_WRITE_SET, Policy};
 use crate::text::shell_word;
@@ -33,6 +33,9 @@ impl Policy {
             RuleKind::Hide if rule.text.starts_with("built-in") => {
                 format!("to uncover: --unprotect {pattern}")
             }
+            RuleKind::Deny if rule.text.starts_with(REDIRECTS) => {
+                "to allow: grant the directory that holds it instead".into()
+            }
             RuleKind::Hide | RuleKind::ReadOnly | RuleKind::Deny => {
                 "to allow: remove that rule".into()
             }
@@ -56,6 +59,9 @@ impl Policy {
             RuleKind::OutsideWriteSet if rule.text != OUTSIDE_WRITE_SET => {
                 format!("to allow: writeward allow {pattern}")
             }
+            RuleKind::OutsideWriteSet if self.grant_for(path).is_none() => {
+                GRANT_THE_FILE_INSTEAD.into()
+            }
             RuleKind::OutsideWriteSet => format!("to allow: {}", self.granting_flags(path)),
             RuleKind::WriteSet => "to answer: writeward watch".into(),
         }
@@ -63,7 +69,7 @@ impl Policy {
 
     /// The flags, or else the command, that put `path` in the write set, together with what its writer will need next.
     fn granting_flags(&self, path: &Path) -> String {
-        let path = &saved_through(path).unwrap_or_else(|| path.to_owned());
+        let path = &self.grant_for(path).unwrap_or_else(|| path.to_owned());
         let unlocked = if path
             .extension()
             .is_some_and(|extension| extension == "lock")
@@ -85,25 +91,19 @@ impl Policy {
                 .map(|path| shell_word(self.pattern_for(&path)));
             return format!("--write {dir} --unprotect {keys}");
         }
-        let places = &self.layout.places;
-        let git_dir = self
-            .layout
-            .git_dirs
-            .iter()
-            .filter(|dir| path.starts_with(dir))
-            .min();
-        let grant = match git_dir {
-            Some(dir) if places.shared_git_dir(self.repo()) == Some(dir) => {
-                &self.repo().join(".git")
-            }
-            Some(dir) => dir,
-            None => path,
-        };
+        let git_dirs = self.layout.git_dirs.iter();
+        let git_dir = git_dirs.filter(|dir| path.starts_with(dir)).min();
+        let grant = git_dir.unwrap_or(path);
         let granting = match self.is_scoped_by_file(grant) {
             true => "writeward allow --save",
             false => "--write",
         };
         format!("{granting} {}", shell_word(self.pattern_for(grant)))
+    }
+
+    fn grant_for(&self, path: &Path) -> Option<PathBuf> {
+        let shared = self.layout.places.shared_git_dir(self.repo());
+        Needs::new(self.repo(), shared).grant_for(path)
     }
 
     fn is_scoped_by_file(&self, path: &Path) -> bool {

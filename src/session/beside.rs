@@ -20,6 +20,7 @@ use crate::confine::direct::Places;
 use crate::fuse;
 use crate::policy::Policy;
 use crate::sys::process::{adopt_orphans, fork};
+use crate::text::printable;
 
 /// The fields are dropped from the top.
 struct Beside {
@@ -42,6 +43,7 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
         terminals: Stdio::terminals(),
     };
     let mut command = command.clone();
+    let starts_in_repo = command.dir.starts_with(draft.policy.repo());
     if let Ok(below) = command.dir.strip_prefix(draft.policy.repo()) {
         command.dir = view.mountpoint.iter().chain(below).collect();
         command.set("PWD", command.dir.clone());
@@ -52,6 +54,13 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
     move_temporary_databases(&draft.policy, &mut command, &view.temp);
     files.tell(&mut command);
     let mut fence = fence::build(draft, &places, &mut command)?;
+
+    if !starts_in_repo {
+        draft.record.notes.push(format!(
+            "the command starts outside the repo, which it can change only at {}",
+            printable(&view.mountpoint)
+        ));
+    }
 
     let stdio = Stdio::plan(false)?;
     let (link, theirs) = Link::pair()?;

@@ -1,6 +1,7 @@
 //! What every kind of session is made of: a record, a log, a journal or stage, a gate and a mirror.
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,15 +10,16 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::control::Control;
 use super::log_file::LogFile;
-use super::storage;
 use super::store::{Claim, Kind, Record, Store, remove_tree};
+use super::{stdio, storage};
 use crate::audit::{Log, Tally};
 use crate::disk::stage::Stage;
 use crate::disk::{Disk, Real};
 use crate::gate::Gate;
 use crate::journal::Journal;
 use crate::mirror::{self, Mirror};
-use crate::policy::{self, Flags, Launch, Policy};
+use crate::policy::{self, Flags, Launch, Policy, Ungated};
+use crate::sys::fs;
 use crate::sys::process::signals;
 use crate::text::printable;
 
@@ -41,6 +43,8 @@ pub struct Draft {
     pub record: Record,
     pub policy: Policy,
     log_copy: Option<PathBuf>,
+    /// The working directories as they were at the start. Held, so that none loses its inode number.
+    pins: Vec<(PathBuf, OwnedFd)>,
     disposable: bool,
     _claim: Claim,
 }
@@ -66,6 +70,8 @@ pub struct Report {
     pub policy: Arc<Policy>,
     pub tally: Tally,
     pub leftovers: Vec<PathBuf>,
+    /// The working directories that were moved, deleted or replaced.
+    pub vanished: Vec<PathBuf>,
 }
 
 impl Shape {
@@ -85,7 +91,7 @@ impl Draft {
         let log_copy = request.log.as_deref().map(LogFile::find).transpose()?;
         let own_paths = [
             Some(store.root().to_owned()),
-            log_copy.as_ref().map(|it| it.path.clone()),
+            log_copy.as_ref().and_then(LogFile::stored_at),
         ];
         let launch = Launch {
             flags: request.flags,
@@ -112,7 +118,9 @@ impl Draft {
         record.staged = request.stage;
         record.working_dirs = policy.working_dirs().to_vec();
         record.profiles = policy.profiles().iter().map(ToString::to_string).collect();
+        let pin = |dir: &PathBuf| Some((dir.clone(), fs::pin(dir).ok()?));
         Ok(Draft {
+            pins: policy.working_dirs().iter().filter_map(pin).collect(),
             store,
             record,
             policy,
@@ -127,6 +135,9 @@ impl Draft {
         let Draft { record, policy, .. } = self;
         raise_descriptor_limit();
         signals::survive_file_size_limit()?;
+        if let Some(copy) = &self.log_copy {
+            stdio::append_where_shared(copy)?;
+        }
         let log = Log::create(&record.id, &record.log_path(), self.log_copy.as_deref())?;
         let real = Real::new(record.mountpoint.as_deref());
         let (disk, journal): (Arc<dyn Disk>, _) = if record.staged {
@@ -143,7 +154,10 @@ impl Draft {
         let root = shape.root.clone();
         control.describe_lanes(move |path| {
             let note = "outside the mirror, so the gate has no say and nothing there is logged";
-            (!path.starts_with(&root)).then(|| note.to_owned())
+            (!path.starts_with(&root)).then(|| Ungated {
+                meaning: note.to_owned(),
+                follows_policy: true,
+            })
         });
         let gate = Gate::new(policy.clone(), Arc::new(log), journal, control.clone());
         let gate = Arc::new(gate);
@@ -179,7 +193,12 @@ impl Draft {
     pub fn finish(self, guard: &Guard) -> Report {
         guard.control.close();
         guard.mirror.finish();
+        let is_gone = |(dir, pin): &&(PathBuf, OwnedFd)| {
+            fs::stat(dir).map(|it| it.identity) != fs::fstat(pin).map(|it| it.identity)
+        };
+        let vanished = self.pins.iter().filter(is_gone);
         Report {
+            vanished: vanished.map(|(dir, _)| dir.clone()).collect(),
             record: self.record.clone(),
             policy: guard.gate.policy(),
             tally: guard.gate.log().finish(),

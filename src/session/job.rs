@@ -16,7 +16,7 @@ use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use super::link::{Ending, Link, Message};
-use crate::sys::process::signals::{Sender, Signals};
+use crate::sys::process::signals::{Sender, Signals, signal_own_group};
 
 /// Whether the command should have the terminal whenever the job is in the foreground.
 ///
@@ -89,7 +89,7 @@ impl Job {
                 if self.lent || self.holder() == Some(getpgrp()) =>
             {
                 self.give_terminal(getpgrp());
-                let _ = killpg(getpgrp(), SIGCONT);
+                let _ = signal_own_group(SIGCONT);
             }
             (SIGTERM | SIGUSR1 | SIGUSR2 | SIGALRM, _) => _ = kill(self.command, signal),
             _ => _ = killpg(self.command, signal),
@@ -100,7 +100,7 @@ impl Job {
         use Signal::*;
         match signal {
             // A script that runs writeward in a loop must hear Ctrl-C too.
-            SIGINT | SIGQUIT | SIGWINCH => _ = killpg(getpgrp(), signal),
+            SIGINT | SIGQUIT | SIGWINCH => _ = signal_own_group(signal),
             SIGTTIN | SIGTTOU => _ = self.lend_if_foreground(),
             _ => {}
         }
@@ -109,6 +109,10 @@ impl Job {
     fn on_stop(&mut self, signal: Signal, signals: &Signals) -> io::Result<()> {
         let wants_terminal = matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU);
         if wants_terminal && self.lend_if_foreground() {
+            return Ok(());
+        }
+        // Whoever stopped the command by its pid will resume it so, and knows nothing of us.
+        if signal == Signal::SIGSTOP && !self.lent {
             return Ok(());
         }
         let from_terminal = wants_terminal || (self.lent && signal == Signal::SIGTSTP);

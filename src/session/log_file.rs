@@ -12,7 +12,7 @@ const MAX_LINKS: usize = 40;
 
 pub struct LogFile {
     /// Where it is or will be, by the name that the gate would see.
-    pub path: PathBuf,
+    path: PathBuf,
     /// The symlinks on the way there.
     links: Vec<PathBuf>,
 }
@@ -31,6 +31,11 @@ impl LogFile {
             found.path = absolute;
         }
         Ok(found)
+    }
+
+    /// Where the records stay, to be kept from the command. A pipe or a terminal keeps none.
+    pub fn stored_at(&self) -> Option<PathBuf> {
+        (self.path.is_file() || !self.path.exists()).then(|| self.path.clone())
     }
 
     /// Returns the path, unless a session or a stranger's commit could have chosen where it leads.

@@ -19,6 +19,7 @@ use super::run::Start;
 use super::stdio;
 use super::store::{Kind, Record, Store};
 use crate::policy::{Net, Policy};
+use crate::sys::process::signals::is_ignored;
 use crate::sys::process::{close_all_but, fork};
 use crate::text::{printable, shell_word};
 
@@ -33,7 +34,10 @@ pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> R
     draft.record.notes = uncovered(&draft.policy)?;
     let place = prepare(place)?;
     draft.record.mountpoint = Some(place.clone());
-    let signals = SigSet::from_iter(ENDING_SIGNALS);
+    let mut signals = SigSet::from_iter(ENDING_SIGNALS);
+    if is_ignored(Signal::SIGHUP) {
+        signals.remove(Signal::SIGHUP);
+    }
     signals.thread_block()?;
 
     let guard = draft.guard(Shape::of_repo(&draft.policy))?;
@@ -185,9 +189,19 @@ fn uncovered(policy: &Policy) -> Result<Vec<String>> {
         matches!(policy.net(), Net::Open),
         "the policy closes the network, which a mount cannot do; use `writeward run`"
     );
-    Ok(vec![format!(
+    let mut notes = vec![format!(
         "paths outside the mount are not covered, and {} itself is one of them; \
          `writeward run` covers the whole machine",
         printable(policy.repo())
-    )])
+    )];
+    let dropped = policy.environment(std::env::vars_os()).dropped;
+    let keys = [
+        ("add_dirs", policy.working_dirs().len() > 1),
+        ("fast", !policy.fast_dirs().is_empty()),
+        ("sockets", !policy.sockets().is_empty()),
+        ("hide_env", !dropped.is_empty()),
+    ];
+    let set = keys.into_iter().filter(|(_, is_set)| *is_set);
+    notes.extend(set.map(|(key, _)| format!("a mount cannot apply the policy's {key}")));
+    Ok(notes)
 }

@@ -119,6 +119,16 @@ pub fn clear_if_stale(place: &Path) -> Result<bool> {
 }
 
 pub fn unmount(place: &Path, force: Force) -> Result<()> {
+    // Root mounts without the helper, so it may not be installed.
+    #[cfg(target_os = "linux")]
+    if nix::unistd::geteuid().is_root() {
+        use nix::mount::{MntFlags, umount2};
+        let mut flags = MntFlags::UMOUNT_NOFOLLOW;
+        flags.set(MntFlags::MNT_DETACH, force == Force::Yes);
+        if umount2(place, flags).is_ok() {
+            return Ok(());
+        }
+    }
     let (helper, options): (_, &[&str]) = match (cfg!(target_os = "linux"), force) {
         (true, Force::No) => ("fusermount3", &["-u", "--"]),
         (true, Force::Yes) => ("fusermount3", &["-u", "-z", "--"]),

@@ -108,11 +108,23 @@ fn visible_paths(command: &Command, program: Option<PathBuf>) -> Vec<PathBuf> {
         program,
         std::env::current_exe().ok(),
     ];
+    // The command may be a symlink there, as a virtual environment's python is.
+    let command_dir = command
+        .locate()
+        .and_then(|it| Some(it.parent()?.to_owned()));
     (own.into_iter().chain(socket_dirs).flatten())
-        .chain(command.search_path())
+        .chain(command.search_path().chain(command_dir).map(installation))
         .filter(|path| Layout::may_cover(path))
         .filter_map(|path| path.canonicalize().ok())
         .collect()
+}
+
+/// A directory of programs, with the libraries that were installed beside it.
+fn installation(dir: PathBuf) -> PathBuf {
+    match dir.parent() {
+        Some(prefix) if dir.ends_with("bin") && prefix.join("lib").is_dir() => prefix.to_owned(),
+        _ => dir,
+    }
 }
 
 fn seen_inside(command: &Command, files: &SessionFiles, layout: &Layout) -> Command {

@@ -200,6 +200,22 @@ impl Drop for InputPosition {
     }
 }
 
+/// Makes output that goes to the file at `path` append, so that it overwrites no other writer's.
+pub fn append_where_shared(path: &Path) -> io::Result<()> {
+    let Some(shared) = fs::metadata(path).ok().filter(|it| it.is_file()) else {
+        return Ok(());
+    };
+    for number in [1, 2] {
+        let output = duplicate(number)?;
+        let metadata = output.metadata()?;
+        if (metadata.dev(), metadata.ino()) == (shared.dev(), shared.ino()) {
+            let flags = OFlag::from_bits_retain(fcntl(&output, FcntlArg::F_GETFL)?);
+            fcntl(&output, FcntlArg::F_SETFL(flags | OFlag::O_APPEND))?;
+        }
+    }
+    Ok(())
+}
+
 /// Points the given descriptors at `/dev/null`.
 pub fn release(numbers: &[usize]) -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;

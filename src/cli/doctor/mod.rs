@@ -8,12 +8,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::output::{Cell, Palette, Tone, plural, table};
 use crate::confine::Mode;
 use crate::confine::remedy::Platform;
+use crate::session::control;
 use crate::text::{printable, write_json};
 use checks::{Check, Status};
 use trial::Proof;
@@ -68,6 +69,10 @@ pub fn doctor(args: DoctorArgs) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
+    ensure!(
+        control::inside().is_none(),
+        "inside a session `doctor` would see only what the guard shows; run it outside"
+    );
     let mut checks = checks::all()?;
     let proof = trial::prove(args.confine).unwrap_or_else(|error| {
         checks.push(Check::new("session", Status::Failed, Err(error)));

@@ -12,8 +12,8 @@ use anyhow::Result;
 use super::output::plural;
 use crate::audit::Reader;
 use crate::policy::Pattern;
-use crate::session::store::{Record, Selector};
-use crate::text::steers_terminal;
+use crate::session::store::{Kind, Record, Selector};
+use crate::text::{shell_word, steers_terminal};
 use plan::{Need, Plan};
 
 /// Print a policy file with the grants that a session's refused writes needed
@@ -64,6 +64,16 @@ fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> 
         out,
     )?;
 
+    if session.kind == Kind::Review && !plan.grants.is_empty() {
+        writeln!(
+            out,
+            "\n# `review` takes no grant from a file. Give it these options:"
+        )?;
+        for path in plan.grants.keys() {
+            let pattern = Pattern::literal(path).spelled(&session.repo, &session.home);
+            writeln!(out, "#   --write {}", shell_word(pattern))?;
+        }
+    }
     if !plan.withheld.is_empty() {
         writeln!(out, "\n# Not suggested:")?;
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::caution::Caution;
 use crate::audit::{Op, Record, sentence};
-use crate::policy::{OUTSIDE_WRITE_SET, is_temp_shaped, saved_through};
+use crate::policy::{GRANT_THE_FILE_INSTEAD, Needs, OUTSIDE_WRITE_SET};
 use crate::session::store;
 
 /// This many grants in one directory become a grant of the directory.
@@ -31,6 +31,7 @@ pub struct Plan<'a> {
     pub unlisted: u64,
     session: &'a store::Record,
     caution: Caution,
+    needs: Needs,
 }
 
 impl<'a> Plan<'a> {
@@ -41,6 +42,7 @@ impl<'a> Plan<'a> {
             unlisted: 0,
             session,
             caution: Caution::new(session),
+            needs: Needs::of_repo(&session.repo),
         }
     }
 
@@ -56,13 +58,12 @@ impl<'a> Plan<'a> {
             let why = "a connection; `net` lists the hosts that may be reached";
             return self.withhold(self.session.places().target(record), why.to_owned(), record);
         };
-        let is_grantable = record.rule.starts_with(OUTSIDE_WRITE_SET);
         match self
             .grants
             .range_mut::<Path, _>((Bound::Unbounded, Bound::Included(path)))
             .next_back()
         {
-            Some((grant, need)) if is_grantable && path.starts_with(grant) => {
+            Some((grant, need)) if is_grantable(record) && path.starts_with(grant) => {
                 need.merge(Need::of(record))
             }
             _ => match self.smallest_grant(path, record) {
@@ -73,22 +74,18 @@ impl<'a> Plan<'a> {
     }
 
     fn smallest_grant(&self, path: &Path, record: &Record) -> Result<PathBuf, String> {
-        if !record.rule.starts_with(OUTSIDE_WRITE_SET) {
+        if !is_grantable(record) {
             return Err(sentence(&record.rule));
         }
-        // git's files only make sense together, and its hooks and config stay protected.
-        let git_dir = self.session.repo.join(".git");
-        if path.starts_with(&git_dir) {
-            return Ok(git_dir);
-        }
-        let mut target = saved_through(path).unwrap_or_else(|| path.to_owned());
+        let needed = self.needs.grant_for(path);
+        let mut target = needed.clone().unwrap_or_else(|| path.to_owned());
         if let Some(why) = self.caution.objection(&target) {
             return Err(why.to_owned());
         }
-        if target.file_name().is_some_and(is_temp_shaped) {
+        if needed.is_none() {
             target.pop();
             if self.caution.is_too_wide(&target) {
-                return Err("a temporary name; grant the file that it was to replace".to_owned());
+                return Err(GRANT_THE_FILE_INSTEAD.to_owned());
             }
         } else if target.is_dir() && self.caution.is_too_wide(&target) {
             return Err(
@@ -149,6 +146,11 @@ impl<'a> Plan<'a> {
             self.unlisted = self.unlisted.saturating_add(record.count);
         }
     }
+}
+
+/// Not if the rule goes on to name a repo's own policy or a revocation: no grant lifts those.
+fn is_grantable(record: &Record) -> bool {
+    record.rule.split(':').next() == Some(OUTSIDE_WRITE_SET)
 }
 
 impl Need {

@@ -3,12 +3,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
-
 use crate::audit::{Caller, Op, Places, Tally};
 use crate::policy::{Act, Outcome, Policy};
 use crate::session::Report;
-use crate::session::store::Record;
 use crate::text::{home_path, shell_word};
 
 const MAX_NAMED_FILES: usize = 5;
@@ -30,7 +27,7 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
             })
         })
         .collect();
-    let mut hints = vanished_dirs(&report.record);
+    let mut hints = vanished_dirs(report);
     hints.extend(kept_from_git(tally, places));
     hints.extend(closed.iter().map(|socket| socket.hint(places)));
     let push_failed = failed && is_git_push(&report.record.command_line());
@@ -47,26 +44,15 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
 }
 
 /// Rules go by path, so a moved repo shows only as refusals outside the write set.
-fn vanished_dirs(record: &Record) -> Vec<String> {
-    // A tool that makes missing parents puts a new directory in the old one's place.
-    let is_newer = |born| Timestamp::try_from(born).is_ok_and(|born| born > record.started);
-    let is_gone = |dir: &&PathBuf| match dir.metadata() {
-        Ok(metadata) => metadata.created().is_ok_and(is_newer),
-        Err(_) => true,
-    };
+fn vanished_dirs(report: &Report) -> Vec<String> {
     let hint = |dir: &PathBuf| {
         format!(
             "{} was moved or deleted during the session, whose rules and journal go by path; \
              put it back before `writeward diff` or `undo`",
-            home_path(dir, &record.home)
+            home_path(dir, &report.record.home)
         )
     };
-    record
-        .working_dirs
-        .iter()
-        .filter(is_gone)
-        .map(hint)
-        .collect()
+    report.vanished.iter().map(hint).collect()
 }
 
 /// git warns about a file that it cannot replace and goes on, so the checkout only looks complete.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use lru::LruCache;
 
 use crate::audit::{Op, Record};
-use crate::policy::{OUTSIDE_WRITE_SET, saved_through};
+use crate::policy::{Needs, OUTSIDE_WRITE_SET};
 
 /// More than any terminal has rows.
 const FEED_LENGTH: usize = 300;
@@ -27,13 +27,13 @@ pub struct Activity {
     /// The latest operation on each changed path.
     pub files: LruCache<PathBuf, Op>,
     pub writers: LruCache<(Option<u32>, Option<PathBuf>), Writer>,
+    pub needs: Needs,
 }
 
 pub struct Refusal {
     /// Never reused, so that a selection stays on its row as others come and go.
     pub number: u64,
-    /// What the row shows and a key grants. For a temporary name, which never recurs, that is the
-    /// file that it was to replace.
+    /// What the row shows and a key grants: for a path outside the write set, what its writer needs.
     pub path: Option<PathBuf>,
     /// The latest one, with `count` as the total.
     pub record: Record,
@@ -48,8 +48,9 @@ pub struct Writer {
 }
 
 impl Activity {
-    pub fn new() -> Self {
+    pub fn new(repo: &Path) -> Self {
         Self {
+            needs: Needs::of_repo(repo),
             allowed: 0,
             refused: 0,
             feed: VecDeque::new(),
@@ -94,9 +95,11 @@ impl Activity {
         if record.sample {
             return;
         }
-        let path = record
-            .refused_path()
-            .map(|path| saved_through(path).unwrap_or_else(|| path.to_owned()));
+        let path = record.refused_path().map(|path| {
+            let is_outside = record.rule.starts_with(OUTSIDE_WRITE_SET);
+            let needed = self.needs.grant_for(path).filter(|_| is_outside);
+            needed.unwrap_or_else(|| path.to_owned())
+        });
         let same_target = |known: &&mut Refusal| {
             known.path.as_deref().map(Path::as_os_str) == path.as_deref().map(Path::as_os_str)
                 && known.record.host == record.host
@@ -163,7 +166,7 @@ mod tests {
 
     #[test]
     fn the_oldest_paths_and_writers_make_room() {
-        let mut activity = Activity::new();
+        let mut activity = Activity::new("/repo".as_ref());
         for (decision, count) in [("allow", MAX_FILES.get()), ("deny", MAX_REFUSALS)] {
             for number in 0..=count {
                 let record = serde_json::json!({

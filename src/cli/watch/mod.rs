@@ -22,8 +22,8 @@ use crate::session::store::Selector;
 use link::Link;
 use state::State;
 
-/// The longest that one frame waits for a key, and the longest that it reads the log.
 const FIRST_ANSWER: Duration = Duration::from_secs(1);
+/// The longest that one frame waits for a key, and the longest that it reads the log.
 const FRAME: Duration = Duration::from_millis(50);
 
 /// Watch a session live, answer its questions and allow what it was refused

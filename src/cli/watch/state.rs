@@ -8,7 +8,7 @@ use super::activity::{Activity, Refusal};
 use super::link::{News, Order};
 use crate::audit::sentence;
 use crate::cli::output::Tone;
-use crate::policy::Pattern;
+use crate::policy::{GRANT_THE_FILE_INSTEAD, Pattern};
 use crate::session::control::{Choice, Prompt};
 use crate::session::store::Record;
 
@@ -31,9 +31,9 @@ pub struct State {
 impl State {
     pub fn new(session: Record, live: bool) -> Self {
         Self {
+            activity: Activity::new(&session.repo),
             session,
             live,
-            activity: Activity::new(),
             questions: Vec::new(),
             refusals_only: false,
             message: None,
@@ -125,6 +125,10 @@ impl State {
             });
             return None;
         };
+        if self.activity.needs.grant_for(&path).is_none() {
+            self.complain(GRANT_THE_FILE_INSTEAD);
+            return None;
+        }
         let pattern = Pattern::literal(path).spelled(&self.session.repo, &self.session.home);
         Some(Order::Allow { pattern, save })
     }

@@ -14,7 +14,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use super::state::State;
 use crate::audit::sentence;
 use crate::cli::log::row;
-use crate::cli::output::{Tone, plural};
+use crate::cli::output::{Palette, Tone, plural};
 use crate::session::control::Prompt;
 
 pub fn draw(frame: &mut Frame, state: &State, zone: &TimeZone) {
@@ -57,6 +57,11 @@ pub fn draw(frame: &mut Frame, state: &State, zone: &TimeZone) {
         ("q", "quit"),
     ];
     frame.render_widget(key_help(&help), keys);
+    // Left to crossterm, each dropped colour would also reset the reverse video of the selection.
+    if !Palette::of(&std::io::stdout()).has_colour() {
+        let plain = Style::new().fg(Color::Reset).bg(Color::Reset);
+        frame.buffer_mut().set_style(screen, plain);
+    }
 }
 
 fn draw_header(frame: &mut Frame, area: Rect, state: &State) {

@@ -3,6 +3,7 @@
 //! A Landlock rule holds for an inode that exists and for all that lies beneath it, with no
 //! exceptions. Whatever of the policy does not fit that is an error or, for a default, a note.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,7 +34,38 @@ pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>>
         let places = unprotected.join(", ");
         notes.push(format!("built-in protection does not hold in {places}"));
     }
+    let exposed = exposed_credentials(policy, &places);
+    if !exposed.is_empty() {
+        let names = exposed.join(", ");
+        notes.push(format!(
+            "not hidden, because a grant lets it be read too: {names}"
+        ));
+    }
     Ok(places)
+}
+
+/// The hidden paths that exist in the granted `places`.
+fn exposed_credentials(policy: &Policy, places: &[PathBuf]) -> Vec<String> {
+    let mut exposed = BTreeSet::new();
+    for Clause {
+        effect, pattern, ..
+    } in policy.clauses()
+    {
+        let root = &pattern.root;
+        if !matches!(effect, Effect::BuiltinHide | Effect::Hide)
+            || !places.iter().any(|place| root.starts_with(place))
+        {
+            continue;
+        }
+        if policy.hiding(root).is_some() {
+            exposed.extend(root.exists().then(|| root.clone()));
+        } else {
+            let entries = fs::read_dir(root).into_iter().flatten().flatten();
+            exposed.extend((entries.map(|it| it.path())).filter(|it| policy.hiding(it).is_some()));
+        }
+    }
+    let shown = |path: PathBuf| home_path(&path, policy.home());
+    exposed.into_iter().map(shown).collect()
 }
 
 fn place_of(policy: &Policy, grant: &Clause) -> Result<Option<PathBuf>> {

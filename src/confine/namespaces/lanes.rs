@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::vetting;
-use crate::policy::Policy;
+use crate::policy::{Policy, Ungated};
 use crate::text::printable;
 
 /// Directories that every program expects to be writable. The first that is private is `TMPDIR`.
@@ -103,7 +103,7 @@ impl Layout {
     }
 
     /// What the lane that `path` lies in means for it, if it lies in one.
-    pub fn describe(&self, path: &Path) -> Option<String> {
+    pub fn describe(&self, path: &Path) -> Option<Ungated> {
         let lane = self.lanes.iter().rfind(|lane| path.starts_with(&lane.path));
         let (root, meaning) = match lane.map(|lane| (lane.path.as_path(), lane.kind)) {
             Some((_, LaneKind::MountedBack)) => return None,
@@ -120,9 +120,11 @@ impl Layout {
             }
         };
         let root = printable(root);
-        Some(format!(
-            "in the lane {root}: {meaning}; nothing there is logged"
-        ))
+        let follows_policy = |lane: &Lane| matches!(lane.kind, LaneKind::ReadOnly | LaneKind::Fast);
+        Some(Ungated {
+            meaning: format!("in the lane {root}: {meaning}; nothing there is logged"),
+            follows_policy: lane.is_some_and(follows_policy),
+        })
     }
 
     /// Whether a private lane could hide `path` from the command.

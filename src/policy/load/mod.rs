@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-pub use compile::{Compiler, Places};
+pub use compile::{Compiler, Places, REDIRECTS};
 pub use file::read_small;
 pub use layer::{Item, Key, Source};
 pub use layers::REPO_POLICY;
@@ -114,6 +114,7 @@ pub fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
             around,
             &mut loader.warnings,
         )?,
+        net_bounds: network::bounds(&layers, launch.review)?,
         expected_hosts: in_force
             .iter()
             .flat_map(|profile| profile.expect_hosts.clone())

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Surroundings;
-use super::layer::{Item, Key, with_key};
+use super::layer::{Item, Key, Source, with_key};
 use super::layers::Layers;
 use super::profile::Profile;
-use crate::policy::hosts::{HostRule, Net};
+use crate::policy::hosts::{HostRule, Net, NetBound};
 
 pub fn settle(
     layers: &Layers,
@@ -55,6 +55,25 @@ pub fn settle(
         net = net.intersect(&limit);
     }
     Ok(net)
+}
+
+/// The layers that `--net HOST` would not get past or would displace, the strongest first.
+pub fn bounds(layers: &Layers, review: bool) -> Result<Vec<NetBound>> {
+    let highest = layers
+        .trusted()
+        .find(|it| with_key(it, Key::Net).next().is_some());
+    let displaced = highest.filter(|it| !review || std::ptr::eq(*it, &layers.flags));
+    let mut bounds = Vec::new();
+    for layer in [layers.system(), &layers.repo].into_iter().chain(displaced) {
+        if let (Some(net), Some(item)) = (of_layer(layer)?, with_key(layer, Key::Net).next()) {
+            let file = match &item.source {
+                Source::File { name, .. } => Some(name.to_string()),
+                _ => None,
+            };
+            bounds.push(NetBound { net, file });
+        }
+    }
+    Ok(bounds)
 }
 
 fn of_layer(layer: &[Item]) -> Result<Option<Net>> {

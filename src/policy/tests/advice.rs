@@ -13,7 +13,7 @@ impl Loaded<'_> {
     }
 
     fn why(&self, name: &str) -> String {
-        self.with_short_home(self.policy.explain(&self.site.path(name)))
+        self.with_short_home(self.policy.explain(&self.site.path(name), None))
     }
 
     fn brief(&self) -> String {
@@ -160,4 +160,14 @@ fn the_brief_leaves_out_a_worktrees_git_state_and_counts_a_long_list() {
     assert!(site.load("--write .").brief().contains("files in: ~/w\n"));
     let named = site.load("--write ~/repo/.git").brief();
     assert!(named.contains("files in: ~/repo/.git, ~/w\n"), "{named}");
+}
+
+#[test]
+fn no_remedy_offers_a_grant_that_cannot_work() {
+    let site = Site::new();
+    let loaded = site.load("--write ~/tool");
+    assert!(loaded.remedy("~/sedAb12Cd").starts_with("a temporary name"));
+    let path = site.path("~/tool");
+    let rule = loaded.policy.judge(&path, Act::PlaceSpecial).rule;
+    assert!(loaded.policy.remedy(&path, rule).contains("the directory"));
 }

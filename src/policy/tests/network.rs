@@ -123,3 +123,23 @@ fn an_empty_list_closes_the_network_and_a_named_file_narrows_a_review() {
         assert!(net(&site, "--review -- claude").ends_with(host));
     }
 }
+
+#[test]
+fn the_remedy_for_a_host_keeps_those_that_are_listed() {
+    let site = Site::new();
+    site.write("~/p.toml", "net = ['a']");
+    let remedy = |line| site.load(line).policy.host_remedy("b:443");
+    for (line, words) in [
+        ("--net a", "--net b:443"),
+        ("--net off", "--net b:443 in place of --net off"),
+        ("--policy ~/p.toml", "list b:443 under net in ~/p.toml"),
+        ("--policy ~/p.toml --net a", "--net b:443"),
+        ("--review --policy ~/p.toml", "--net b:443"),
+    ] {
+        assert_eq!(remedy(line), format!("to allow: {words}"));
+    }
+    site.write(".writeward.toml", "net = ['a']");
+    assert!(remedy("--net a").ends_with(".writeward.toml"));
+    site.write(".writeward.toml", "net = ['a', 'b']");
+    assert_eq!(remedy("--net a"), "to allow: --net b:443");
+}

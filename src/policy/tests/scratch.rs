@@ -1,7 +1,7 @@
 //! Temporary names.
 
 use super::*;
-use crate::policy::{is_temp_shaped, saved_through};
+use crate::policy::scratch::{is_temp_shaped, saved_through};
 
 #[test]
 fn scratch_names_lie_beside_a_writable_file() {

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail};
 
 use crate::audit::{Caller, Event, Op};
 use crate::gate::Gate;
-use crate::policy::Policy;
+use crate::policy::{Policy, Ungated};
 use crate::text::{printable, shell_word, short_path};
 
 /// Says why the gate does not judge a path, or `None` if it does.
-pub type Lanes = Arc<dyn Fn(&Path) -> Option<String> + Send + Sync>;
+pub type Lanes = Arc<dyn Fn(&Path) -> Option<Ungated> + Send + Sync>;
 
 pub struct Grants {
     gate: Arc<Gate>,
@@ -74,7 +74,10 @@ impl Grants {
 
     fn locate(&self, policy: &Policy, pattern: &OsStr, cwd: &Path) -> Result<PathBuf> {
         let path = policy.locate(pattern, cwd)?;
-        if let Some(lane) = (self.lanes)(&path) {
+        let is_git_state = path.starts_with(policy.repo().join(".git"));
+        let behind = policy.outside_git_dirs().iter().filter(|_| is_git_state);
+        if let Some(lane) = behind.chain([&path]).find_map(|it| (self.lanes)(it)) {
+            let lane = lane.meaning;
             bail!(
                 "access to {} was fixed at the start, and `--write` sets it for a new session ({lane})",
                 printable(&path)

@@ -16,6 +16,7 @@ use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
 use super::{Channel, peer};
 use crate::gate::{Answer, Approver, Gate, Question};
+use crate::policy::Ungated;
 use crate::session::store::Record;
 
 const MAX_CONNECTIONS: usize = 32;
@@ -39,7 +40,7 @@ impl Control {
     /// returns what holds instead.
     pub fn describe_lanes(
         &self,
-        describe: impl Fn(&Path) -> Option<String> + Send + Sync + 'static,
+        describe: impl Fn(&Path) -> Option<Ungated> + Send + Sync + 'static,
     ) {
         *self.lanes.lock() = Arc::new(describe);
     }
@@ -179,8 +180,7 @@ impl Informer {
         match inquiry {
             Inquiry::Why { path } => {
                 let path = self.record.unmirrored(path);
-                let note = (self.lanes)(&path).map(|lane| format!("  note     {lane}\n"));
-                Ok(self.gate.policy().explain(&path) + &note.unwrap_or_default())
+                Ok(self.gate.policy().explain(&path, (self.lanes)(&path)))
             }
             Inquiry::Brief => Ok(self.gate.policy().brief()),
             Inquiry::Checkpoint { name } => checkpoint(&self.gate, name),

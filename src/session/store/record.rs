@@ -175,6 +175,12 @@ impl Record {
         }
     }
 
+    /// Whether `path` lies in this session's live mount.
+    pub fn serves(&self, path: &Path) -> bool {
+        let mountpoint = self.mountpoint.as_ref();
+        mountpoint.is_some_and(|mountpoint| path.starts_with(mountpoint)) && self.is_live()
+    }
+
     /// The command as one would type it. Safe to print.
     pub fn command_line(&self) -> String {
         let words: Vec<String> = self.command.iter().map(shell_word).collect();

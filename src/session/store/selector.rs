@@ -54,11 +54,7 @@ impl Selector {
         let mut records = store.all()?;
         let mut repo = crate::policy::find_repo(self.repo.as_deref())?;
         // In a mounted mirror, the repo is the one that it mirrors.
-        let mounted_here = |record: &&Record| {
-            let mountpoint = record.mountpoint.as_ref();
-            mountpoint.is_some_and(|mountpoint| repo.starts_with(mountpoint)) && record.is_live()
-        };
-        if let Some(record) = records.iter().find(mounted_here) {
+        if let Some(record) = records.iter().find(|record| record.serves(&repo)) {
             repo = record.repo.clone();
         }
         records.retain(|record| record.repo == repo);

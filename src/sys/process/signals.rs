@@ -91,7 +91,7 @@ impl Signals {
             set_action(signal, SigHandler::SigDfl)?;
         }
         if whole_group {
-            nix::sys::signal::killpg(nix::unistd::getpgrp(), signal)?;
+            signal_own_group(signal)?;
         } else {
             raise(signal)?;
         }
@@ -105,6 +105,21 @@ impl Signals {
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// As a container's first process the group is 1, which `killpg` would take for every process.
+pub fn signal_own_group(signal: Signal) -> nix::Result<()> {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(0), signal)
+}
+
+/// Whether this process was started to ignore `signal`, as by `nohup`.
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: without a new action the call only fills in `action`, for which all zeros are valid.
+    unsafe {
+        libc::sigaction(signal as libc::c_int, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
 
