@@ -154,6 +154,10 @@ fn a_linked_worktree_can_commit() {
         .run()
         .succeeds();
     world.sh("git log -1 --format=%s linked").prints("inside");
+    confined(&world, "--write .git/info", "true")
+        .dir("~/linked")
+        .run()
+        .stderr_has("does not hold in ~/repo/.git/info");
 }
 
 #[test]

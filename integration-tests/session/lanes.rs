@@ -46,7 +46,7 @@ fn a_grant_of_a_missing_name_directly_in_tmp_reaches_the_disk() {
 #[test]
 fn a_program_under_tmp_can_be_run() {
     let (world, elsewhere) = (World::new(), World::under_tmp());
-    elsewhere.write_program("agent", "#!/bin/sh\necho ran\n");
+    elsewhere.write_program("agent", "#!/bin/sh\ntouch $0.private && echo ran\n");
     world
         .sh(&format!(
             "writeward run -- {}",

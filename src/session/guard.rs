@@ -91,7 +91,7 @@ impl Draft {
         let log_copy = request.log.as_deref().map(LogFile::find).transpose()?;
         let own_paths = [
             Some(store.root().to_owned()),
-            log_copy.as_ref().and_then(LogFile::stored_at),
+            log_copy.as_ref().and_then(LogFile::own_path),
         ];
         let launch = Launch {
             flags: request.flags,

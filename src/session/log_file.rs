@@ -15,6 +15,7 @@ pub struct LogFile {
     path: PathBuf,
     /// The symlinks on the way there.
     links: Vec<PathBuf>,
+    is_unnamed_pipe: bool,
 }
 
 impl LogFile {
@@ -22,20 +23,21 @@ impl LogFile {
         let mut found = LogFile {
             path: PathBuf::new(),
             links: Vec::new(),
+            is_unnamed_pipe: false,
         };
         let absolute = std::path::absolute(file)?;
         (found.follow(&absolute))
             .with_context(|| format!("cannot open the --log file {}", printable(file)))?;
         // A pipe, such as /dev/stderr may be, has no name but that of the link to it.
         if absolute.exists() && !found.path.exists() {
-            found.path = absolute;
+            (found.path, found.is_unnamed_pipe) = (absolute, true);
         }
         Ok(found)
     }
 
-    /// Where the records stay, to be kept from the command. A pipe or a terminal keeps none.
-    pub fn stored_at(&self) -> Option<PathBuf> {
-        (self.path.is_file() || !self.path.exists()).then(|| self.path.clone())
+    /// The name to keep from the command. The link to a pipe would lead it to one of its own.
+    pub fn own_path(&self) -> Option<PathBuf> {
+        (!self.is_unnamed_pipe).then(|| self.path.clone())
     }
 
     /// Returns the path, unless a session or a stranger's commit could have chosen where it leads.

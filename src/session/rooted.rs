@@ -108,23 +108,22 @@ fn visible_paths(command: &Command, program: Option<PathBuf>) -> Vec<PathBuf> {
         program,
         std::env::current_exe().ok(),
     ];
-    // The command may be a symlink there, as a virtual environment's python is.
-    let command_dir = command
-        .locate()
-        .and_then(|it| Some(it.parent()?.to_owned()));
+    let located = command.locate().unwrap_or_default();
+    let command_dir = located.parent().map(Path::to_owned);
+    let program_dirs = command.search_path().chain(command_dir.clone());
     (own.into_iter().chain(socket_dirs).flatten())
-        .chain(command.search_path().chain(command_dir).map(installation))
+        .chain(command.search_path())
+        .chain(program_dirs.filter_map(installation))
+        .chain(command_dir.filter(|_| located.is_symlink()))
         .filter(|path| Layout::may_cover(path))
         .filter_map(|path| path.canonicalize().ok())
         .collect()
 }
 
-/// A directory of programs, with the libraries that were installed beside it.
-fn installation(dir: PathBuf) -> PathBuf {
-    match dir.parent() {
-        Some(prefix) if dir.ends_with("bin") && prefix.join("lib").is_dir() => prefix.to_owned(),
-        _ => dir,
-    }
+/// The tree, such as a virtual environment, whose libraries the programs in `dir` need.
+fn installation(dir: PathBuf) -> Option<PathBuf> {
+    let prefix = dir.parent()?;
+    (dir.ends_with("bin") && prefix.join("lib").is_dir()).then(|| prefix.to_owned())
 }
 
 fn seen_inside(command: &Command, files: &SessionFiles, layout: &Layout) -> Command {

@@ -20,13 +20,15 @@ pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>>
     for grant in direct::grants(policy) {
         places.extend(place_of(policy, grant)?);
     }
-    places.extend(direct::git_state(policy));
+    let git_state = direct::git_state(policy);
+    places.extend_from_slice(&git_state);
     places.sort();
     places.dedup_by(|inner, outer| inner.starts_with(outer));
 
     let mut unprotected = Vec::new();
     for place in &places {
-        if holds_protected(policy, place)? {
+        let in_git_dir = (policy.outside_git_dirs().iter()).any(|dir| place.starts_with(dir));
+        if holds_protected(policy, place)? || in_git_dir && !git_state.contains(place) {
             unprotected.push(home_path(place, policy.home()));
         }
     }
