@@ -1,6 +1,7 @@
 //! What a person or an agent is told: remedies, `why` and the brief.
 
 use super::*;
+use crate::policy::{Needs, Ungated};
 
 impl Loaded<'_> {
     fn remedy(&self, name: &str) -> String {
@@ -74,10 +75,11 @@ fn a_remedy_never_replaces_the_write_set_of_a_lower_layer() {
 fn a_remedy_fits_the_rule() {
     let mut site = Site::new();
     site.write(".writeward.toml", "write = ['src']");
-    let mut loaded = site.load("--hide secret --write ~/c -- claude");
+    let mut loaded = site.load("--hide secret --deny no --write ~/c -- claude");
     loaded.policy = loaded.policy.without_grant("src/x", &site.repo).unwrap();
     for (name, remedy) in [
         ("secret", "to allow: remove that rule"),
+        ("no", "to allow: remove that rule"),
         ("~/.aws", "to uncover: --unprotect '~/.aws'"),
         ("~/.claude.json", "make that change outside the guard"),
         ("x", "to allow: add it to write in .writeward.toml"),
@@ -170,4 +172,33 @@ fn no_remedy_offers_a_grant_that_cannot_work() {
     let path = site.path("~/tool");
     let rule = loaded.policy.judge(&path, Act::PlaceSpecial).rule;
     assert!(loaded.policy.remedy(&path, rule).contains("the directory"));
+}
+
+#[test]
+fn a_lane_either_replaces_the_verdict_or_adds_a_note() {
+    let site = Site::new();
+    let policy = site.load("").policy;
+    let why = |follows_policy| {
+        let meaning = "a lane".to_owned();
+        policy.explain(
+            &site.path("~/x"),
+            Some(Ungated {
+                meaning,
+                follows_policy,
+            }),
+        )
+    };
+    assert!(why(false).ends_with("x\n  verdict  a lane\n"));
+    assert!(why(true).contains("deny") && why(true).ends_with("  note     a lane\n"));
+}
+
+#[test]
+fn only_a_git_directory_that_is_the_checkouts_own_is_granted_as_dot_git() {
+    let mut site = Site::new();
+    site.enter_worktree();
+    site.write("~/impostor/.git", "gitdir: ../repo/.git\n");
+    let index = site.path(".git/index");
+    let need = |repo| Needs::of_repo(&site.path(repo)).grant_for(&index);
+    assert_eq!(need("~/w"), Some(site.path("~/w/.git")));
+    assert_eq!(need("~/impostor"), Some(index.clone()));
 }

@@ -250,3 +250,19 @@ fn a_head_above_a_submodule_does_not_make_state_of_it() {
         .refuses(".git/modules/vendor/logs/info/attributes")
         .allows(".git/modules/vendor/logs/refs/heads/main");
 }
+
+#[test]
+fn a_submodules_name_may_end_in_a_word_of_gits_own() {
+    let site = Site::new();
+    for file in [
+        "packages/config/HEAD",
+        "a/HEAD",
+        "a/hooks/HEAD",
+        "headless/hooks/update",
+    ] {
+        site.write(&format!(".git/modules/{file}"), "");
+    }
+    site.load("")
+        .allows(".git/modules/packages/config/index .git/modules/headless/HEAD")
+        .refuses(".git/modules/a/hooks/index");
+}

@@ -194,3 +194,10 @@ fn a_leading_slash_before_a_wildcard_is_not_silently_void() {
     site.fails("--hide /.env*", "for the one in the repo, write './.env*'");
     site.load("--hide /*");
 }
+
+#[test]
+fn a_file_that_cannot_be_opened_is_not_taken_for_a_missing_one() {
+    let site = Site::new();
+    site.link("~/loop", "~/loop");
+    assert!(crate::policy::load::read_small(&site.path("~/loop")).is_err());
+}

@@ -51,7 +51,11 @@ fn revoke_takes_a_path_out_whichever_grant_put_it_in() {
         .revoke("~/a/")
         .unwrap()
         .refuses("~/a/x");
-    loaded.revoke("~/flag").unwrap().refuses("~/flag/x");
+    let revoked = loaded.revoke("~/flag").unwrap();
+    assert_eq!(
+        revoked.refuses("~/flag/x").rule("~/flag/x"),
+        "outside the write set"
+    );
     loaded.revoke(".").unwrap().refuses("x .git/index");
     assert!(loaded.revoke("~/never").is_err());
 
@@ -162,11 +166,13 @@ fn the_later_of_a_grant_and_a_revocation_wins_whatever_their_wildcards() {
 #[test]
 fn a_later_grant_gets_its_missing_parent_whatever_was_granted_before() {
     let site = Site::new();
-    let granted = site.load("").allow("**/new/x").unwrap();
-    let granted = granted.allow("*/new/y").unwrap();
-    let revoked = granted.revoke("src").unwrap();
-    revoked.gives(Outcome::Deny, Act::PlaceDirectory, "src/new");
-    (revoked.allow("*/new/z").unwrap()).gives(Outcome::Allow, Act::PlaceDirectory, "src/new");
+    for (earlier, later) in [("s*", "*"), ("*", "s*"), ("*", "**"), ("*", "*")] {
+        let granted = site.load("").allow(&format!("{earlier}/new/x")).unwrap();
+        let revoked = granted.revoke("src").unwrap();
+        revoked.gives(Outcome::Deny, Act::PlaceDirectory, "src/new");
+        let granted = revoked.allow(&format!("{later}/new/y")).unwrap();
+        granted.gives(Outcome::Allow, Act::PlaceDirectory, "src/new");
+    }
 }
 
 #[test]
@@ -186,6 +192,7 @@ fn in_a_worktree_every_rule_on_dot_git_follows_the_pointer() {
     site.load("--write src --write .git/refs")
         .allows(".git/refs/heads/x")
         .refuses(".git/objects/x");
+    site.load("--write *.md").refuses(".git/objects/x");
     site.load("--unprotect .git/hooks").allows(".git/hooks/x");
     let expecting = site.load("--write src --expect .git/index.lock").policy;
     assert!(expecting.expects(&site.path(".git/worktrees/w/index.lock")));
