@@ -429,6 +429,10 @@ fn a_git_status_does_not_stand_in_the_way_of_a_redo() {
         .sh("echo agent >>README.md && git commit -qam agent")
         .succeeds();
     world.sh("writeward undo").succeeds();
+    // git trusts `stat`, which hears of an outside change a moment later.
+    eventually("the session sees the undo", || {
+        session.sh("stat -c %s README.md").text() == "7"
+    });
     session.sh("git status --short").prints("");
     world.sh("writeward undo --redo").succeeds();
     world
