@@ -125,10 +125,7 @@ impl Policy {
 
     /// `pattern`, and what it means by a `.git` that points somewhere else.
     fn with_git_dirs(&self, pattern: Pattern) -> Vec<Pattern> {
-        let is_checkout = pattern.is_literal() && self.working_dirs().contains(&pattern.root);
-        let dot_git = is_checkout.then(|| Pattern::literal(pattern.root.join(".git")));
-        let places = &self.layout.places;
-        let mut patterns = places.beyond_git_pointers(dot_git.as_ref().unwrap_or(&pattern));
+        let mut patterns = self.layout.places.git_state_granted_with(&pattern);
         patterns.push(pattern);
         patterns
     }

@@ -45,8 +45,9 @@ struct Setup<'a> {
 
 /// Returns once the mirror is mounted, with no thread started: another mode may still be tried.
 pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Result<Enclosed> {
-    let program = command.locate().and_then(|path| path.canonicalize().ok());
-    let visible = visible_paths(command, program.clone());
+    let located = command.locate().unwrap_or_default();
+    let program = located.canonicalize().ok();
+    let visible = visible_paths(command, &located, program.clone());
     let layout = Layout::plan(&draft.policy, program.as_deref(), &visible)?;
     let network = net::Plan::new(&draft.policy);
     let gaps = namespaces::gaps(network.is_some());
@@ -96,7 +97,7 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
 }
 
 /// What the command would miss if a private lane covered it.
-fn visible_paths(command: &Command, program: Option<PathBuf>) -> Vec<PathBuf> {
+fn visible_paths(command: &Command, located: &Path, program: Option<PathBuf>) -> Vec<PathBuf> {
     // The summary can name a socket that was wanted only if the mirror sees the attempt.
     let socket_dirs = ["SSH_AUTH_SOCK", "DOCKER_HOST"].map(|name| {
         let value = std::env::var(name).ok()?;
@@ -108,9 +109,9 @@ fn visible_paths(command: &Command, program: Option<PathBuf>) -> Vec<PathBuf> {
         program,
         std::env::current_exe().ok(),
     ];
-    let located = command.locate().unwrap_or_default();
     let command_dir = located.parent().map(Path::to_owned);
-    let program_dirs = command.search_path().chain(command_dir.clone());
+    let program_dirs =
+        (command.search_path().chain(command_dir.clone())).filter(|dir| Layout::may_cover(dir));
     (own.into_iter().chain(socket_dirs).flatten())
         .chain(command.search_path())
         .chain(program_dirs.filter_map(installation))

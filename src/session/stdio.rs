@@ -207,8 +207,7 @@ pub fn append_where_shared(path: &Path) -> io::Result<()> {
     };
     for number in [1, 2] {
         let output = duplicate(number)?;
-        let metadata = output.metadata()?;
-        if (metadata.dev(), metadata.ino()) == (shared.dev(), shared.ino()) {
+        if identity(&output.metadata()?) == identity(&shared) {
             let flags = OFlag::from_bits_retain(fcntl(&output, FcntlArg::F_GETFL)?);
             fcntl(&output, FcntlArg::F_SETFL(flags | OFlag::O_APPEND))?;
         }
@@ -262,6 +261,10 @@ fn access_mode(file: &File) -> io::Result<OFlag> {
 }
 
 fn same_file(one: &File, other: &File) -> bool {
-    let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
-    identity(one).is_some() && identity(one) == identity(other)
+    let [one, other] = [one, other].map(|file| file.metadata().ok().as_ref().map(identity));
+    one.is_some() && one == other
+}
+
+fn identity(metadata: &fs::Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
 }

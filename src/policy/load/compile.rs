@@ -57,6 +57,14 @@ impl Places {
         Some(&git.common)
     }
 
+    /// As `beyond_git_pointers`, but a grant of a whole checkout takes in its `.git` too.
+    pub fn git_state_granted_with(&self, pattern: &Pattern) -> Vec<Pattern> {
+        match self.shared_git_dir(&pattern.root) {
+            Some(shared) if pattern.is_literal() => vec![Pattern::literal(shared)],
+            _ => self.beyond_git_pointers(pattern),
+        }
+    }
+
     /// What `pattern` means by `.git`, where that is a file that points somewhere else.
     pub fn beyond_git_pointers(&self, pattern: &Pattern) -> Vec<Pattern> {
         let mut found = Vec::new();
@@ -239,11 +247,7 @@ impl<'a> Compiler<'a> {
         if root.starts_with(places.repo()) && names_git_dir(&clause.pattern, places.repo()) {
             implied.push((Effect::GitGrant, clause.pattern.clone()));
         }
-        let behind_pointer = match places.shared_git_dir(root) {
-            Some(shared) if clause.pattern.is_literal() => vec![Pattern::literal(shared)],
-            _ => places.beyond_git_pointers(&clause.pattern),
-        };
-        for pattern in behind_pointer {
+        for pattern in places.git_state_granted_with(&clause.pattern) {
             let effect = if pattern.root.starts_with(places.repo()) {
                 Effect::GitGrant
             } else {

@@ -39,16 +39,12 @@ impl Compiler<'_> {
                 _ => continue,
             };
             for pattern in self.patterns(item, effect != Effect::Unprotect)? {
-                let clause = Clause::new(effect, pattern, item.describe(), true);
-                if item.key.widens() {
-                    for beyond in places.beyond_git_pointers(&clause.pattern) {
-                        self.loosen(clause.derive(effect, beyond));
-                    }
-                    self.loosen(clause)
-                } else {
-                    self.restrict(&clause);
-                    for beyond in places.beyond_git_pointers(&clause.pattern) {
-                        self.restrict(&clause.derive(effect, beyond));
+                let beyond = places.beyond_git_pointers(&pattern);
+                for pattern in [pattern].into_iter().chain(beyond) {
+                    let clause = Clause::new(effect, pattern, item.describe(), true);
+                    match item.key.widens() {
+                        true => self.loosen(clause),
+                        false => self.restrict(&clause),
                     }
                 }
             }
