@@ -14,9 +14,10 @@ const ARROWS: &[(&str, &[&str])] = &[
     ("confine", &["gate"]),
     ("net", &["gate"]),
     ("gate", &["policy", "audit", "journal"]),
-    ("policy", &["sys", "text"]),
+    ("policy", &["address", "sys", "text"]),
     ("audit", &["sys", "text"]),
     ("journal", &["sys", "text"]),
+    ("address", &[]),
     ("sys", &[]),
     ("text", &[]),
 ];

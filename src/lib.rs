@@ -2,6 +2,7 @@
 //!
 //! The command line is the product's interface; the library exposes only its entry point.
 
+mod address;
 mod audit;
 mod changes;
 mod cli;

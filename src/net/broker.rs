@@ -15,9 +15,9 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::clients::{Clients, Dialled, canonical};
-use super::destination::Destination;
 use super::listeners::{Listeners, Plan};
 use super::route::Route;
+use crate::address::Destination;
 use crate::audit::ProcessStatus;
 use crate::gate::Gate;
 use crate::sys::process::seccomp::{Call, Listener, copy_descriptor};

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Read};
 
 use httparse::{EMPTY_HEADER, Header};
+use rustc_hash::FxHashSet;
 
 use super::refusal::Refusal;
 
@@ -10,14 +11,20 @@ pub const MAX_HEAD_BYTES: usize = 64 * 1024;
 pub const MAX_HEADERS: usize = 256;
 
 /// Fields that speak to this hop alone.
-const HOP_FIELDS: [&str; 6] = [
+const HOP_FIELDS: [&str; 8] = [
     "connection",
     "keep-alive",
     "proxy-authenticate",
     "proxy-authorization",
     "proxy-connection",
+    "te",
+    "trailer",
     "upgrade",
 ];
+
+/// Fields that say where the body ends.
+pub const FRAMING_FIELDS: [&str; 2] = ["content-length", TRANSFER_ENCODING];
+pub const TRANSFER_ENCODING: &str = "transfer-encoding";
 
 /// Takes the bytes up to and including the first empty line, and no more.
 pub fn read_head(input: &mut impl BufRead) -> Result<Vec<u8>, Refusal> {
@@ -46,12 +53,24 @@ pub fn is_named(header: &Header, names: &[&str]) -> bool {
     (names.iter()).any(|name| header.name.eq_ignore_ascii_case(name))
 }
 
-/// Appends the fields that are meant for the far end.
-pub fn push_fields<'a>(head: &mut Vec<u8>, headers: impl IntoIterator<Item = &'a Header<'a>>) {
+/// The fields that are meant for the far end: neither this hop's, nor named as such by the sender.
+pub fn end_to_end<'a>(headers: &'a [Header<'a>]) -> impl Iterator<Item = &'a Header<'a>> {
+    let named: FxHashSet<Vec<u8>> = (headers.iter())
+        .filter(|header| is_named(header, &["connection", "proxy-connection"]))
+        .flat_map(|header| header.value.split(|byte| *byte == b','))
+        .map(|name| name.trim_ascii().to_ascii_lowercase())
+        .collect();
+    headers.iter().filter(move |header| {
+        let is_for_this_hop = is_named(header, &HOP_FIELDS)
+            || named.contains(header.name.to_ascii_lowercase().as_bytes());
+        // A body is passed on as it is framed, whatever its sender calls the framing.
+        !is_for_this_hop || is_named(header, &FRAMING_FIELDS)
+    })
+}
+
+pub fn push_fields<'a>(head: &mut Vec<u8>, headers: impl Iterator<Item = &'a Header<'a>>) {
     for header in headers {
-        if !is_named(header, &HOP_FIELDS) {
-            head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
-        }
+        head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
     }
 }
 
@@ -74,7 +93,7 @@ impl Response {
         };
         let reason = parsed.reason.unwrap_or_default();
         let mut head = format!("HTTP/1.{version} {status:03} {reason}\r\n").into_bytes();
-        push_fields(&mut head, &*parsed.headers);
+        push_fields(&mut head, end_to_end(parsed.headers));
         let mut response = Response { status, head };
         if response.is_final() {
             response.head.extend(b"Connection: close\r\n");
@@ -107,6 +126,16 @@ mod tests {
         let mut input = &bytes[..];
         assert_eq!(read_head(&mut input).unwrap().len(), MAX_HEAD_BYTES);
         assert_eq!(input, b"rest");
+    }
+
+    #[test]
+    fn a_response_loses_the_fields_that_its_connection_names_but_not_its_framing() {
+        let mut input = &b"HTTP/1.1 200 OK\r\nA: 1\r\nConnection: a ,Content-Length\r\n\
+                           Content-Length: 0\r\nTrailer: B\r\n\r\n"[..];
+        assert_eq!(
+            Response::read(&mut input).unwrap().head,
+            b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        );
     }
 
     #[test]

@@ -7,8 +7,8 @@
 #[cfg(target_os = "linux")]
 mod broker;
 mod clients;
-mod destination;
 mod head;
+mod internal;
 mod listeners;
 #[cfg(target_os = "linux")]
 mod namespace;

@@ -11,13 +11,13 @@ use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::clients::Clients;
-use super::destination::Destination;
 use super::listeners::Listeners;
 use super::refusal::Refusal;
 use super::relay;
-use super::request::Request;
+use super::request::ProxyRequest;
 use super::route::Route;
 use super::upstream::Upstreams;
+use crate::address::Destination;
 use crate::gate::Gate;
 use crate::policy::Net;
 use crate::sys::socket;
@@ -123,10 +123,10 @@ impl Proxy {
 
     fn http(&self, mut client: &TcpStream, pid: Option<u32>) -> Result<(), Refusal> {
         let mut input = relay::buffered(Timed::new(client, HEAD_TIMEOUT));
-        let Request {
+        let ProxyRequest {
             destination,
             message,
-        } = Request::read(&mut input)?;
+        } = ProxyRequest::read(&mut input)?;
         input.get_mut().wait_forever()?;
 
         let is_tunnel = message.is_none();

@@ -7,17 +7,17 @@ use std::io::{self, BufRead, Read, Write};
 
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use super::destination::Destination;
-use super::head::{MAX_HEADERS, is_named, push_fields, read_head};
+use super::head::{
+    FRAMING_FIELDS, MAX_HEADERS, TRANSFER_ENCODING, end_to_end, is_named, push_fields, read_head,
+};
 use super::refusal::Refusal;
+use crate::address::Destination;
 
 const HTTP_PORT: u16 = 80;
 const MAX_CHUNK_LINE_BYTES: u64 = 4096;
-const CONTENT_LENGTH: &str = "content-length";
-const TRANSFER_ENCODING: &str = "transfer-encoding";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Request {
+pub struct ProxyRequest {
     pub destination: Destination,
     /// `None` for CONNECT.
     pub message: Option<Message>,
@@ -40,8 +40,8 @@ enum Body {
     Chunked,
 }
 
-impl Request {
-    pub fn read(input: &mut impl BufRead) -> Result<Request, Refusal> {
+impl ProxyRequest {
+    pub fn read(input: &mut impl BufRead) -> Result<ProxyRequest, Refusal> {
         let bytes = read_head(input)?;
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
@@ -54,7 +54,7 @@ impl Request {
         if method.eq_ignore_ascii_case("CONNECT") {
             let destination = Destination::parse(target, None)
                 .ok_or(Refusal::Malformed("CONNECT needs HOST:PORT"))?;
-            return Ok(Request {
+            return Ok(ProxyRequest {
                 destination,
                 message: None,
             });
@@ -63,8 +63,8 @@ impl Request {
             "give an http://HOST/ URL, or use CONNECT",
         ))?;
         let mut fields = Vec::new();
-        let rewritten = ["host", CONTENT_LENGTH, TRANSFER_ENCODING];
-        let kept = (parsed.headers.iter()).filter(|header| !is_named(header, &rewritten));
+        let kept = end_to_end(parsed.headers)
+            .filter(|header| !is_named(header, &["host"]) && !is_named(header, &FRAMING_FIELDS));
         push_fields(&mut fields, kept);
         let message = Message {
             method: method.to_owned(),
@@ -74,7 +74,7 @@ impl Request {
             body: Body::announced(parsed.headers, minor_version)
                 .ok_or(Refusal::Malformed("the length of its body is ambiguous"))?,
         };
-        Ok(Request {
+        Ok(ProxyRequest {
             destination,
             message: Some(message),
         })
@@ -91,8 +91,7 @@ fn split_url(url: &str) -> Option<(Destination, String)> {
 impl Body {
     /// `None` where two readers could disagree about where the body ends.
     fn announced(headers: &[Header], minor_version: u8) -> Option<Body> {
-        let mut framing = (headers.iter())
-            .filter(|header| is_named(header, &[CONTENT_LENGTH, TRANSFER_ENCODING]));
+        let mut framing = (headers.iter()).filter(|header| is_named(header, &FRAMING_FIELDS));
         match (framing.next(), framing.next()) {
             (None, _) => Some(Body::Absent),
             (Some(_), Some(_)) => None,
@@ -186,10 +185,10 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
 /// Whatever `input` holds, what would go upstream is one request, to the destination judged.
 #[cfg(any(test, fuzzing))]
 pub fn assert_one_request_leaves(mut input: &[u8]) {
-    let Ok(Request {
+    let Ok(ProxyRequest {
         destination,
         message,
-    }) = Request::read(&mut input)
+    }) = ProxyRequest::read(&mut input)
     else {
         return;
     };
@@ -201,7 +200,7 @@ pub fn assert_one_request_leaves(mut input: &[u8]) {
     let is_whole = message.copy_body(&mut input, &mut sent).is_ok();
 
     let mut received = &sent[..];
-    let again = match Request::read(&mut received) {
+    let again = match ProxyRequest::read(&mut received) {
         Err(Refusal::TooLarge) => return,
         again => again.expect("the proxy's own output parses"),
     };
@@ -229,7 +228,7 @@ mod tests {
     const NEXT: &str = "GET http://unjudged.test/ HTTP/1.1\r\n\r\n";
 
     fn forwarded(mut input: impl BufRead) -> Result<String, Refusal> {
-        let request = Request::read(&mut input)?;
+        let request = ProxyRequest::read(&mut input)?;
         let message = request.message.expect("plain HTTP");
         let mut sent = message.head(&request.destination, None);
         message.copy_body(&mut input, &mut sent)?;
@@ -239,7 +238,8 @@ mod tests {
     #[test]
     fn the_server_is_told_the_judged_host_and_nothing_meant_for_the_proxy() {
         let input = "GET http://A.test?q HTTP/1.1\r\nHost: other.test\r\nAccept: */*\r\n\
-                     Proxy-Authorization: x\r\nConnection: keep-alive\r\nUpgrade: h2c\r\n\r\n";
+                     Proxy-Authorization: x\r\nConnection: keep-alive, X-Hop\r\nUpgrade: h2c\r\n\
+                     x-hop: 1\r\nTE: trailers\r\nTrailer: A\r\nProxy-Connection: b\r\nB: 2\r\n\r\n";
         assert_eq!(
             forwarded(input.as_bytes()).unwrap(),
             "GET /?q HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\nAccept: */*\r\n\r\n"
@@ -258,7 +258,7 @@ mod tests {
             "A: b\r\n Content-Length: 1",
         ] {
             let input = format!("POST http://a.test/ HTTP/1.1\r\n{fields}\r\n\r\nx");
-            let refusal = Request::read(&mut input.as_bytes());
+            let refusal = ProxyRequest::read(&mut input.as_bytes());
             assert!(matches!(refusal, Err(Refusal::Malformed(_))), "{fields}");
         }
     }
@@ -267,7 +267,7 @@ mod tests {
     fn too_many_fields_are_refused() {
         let read = |count| {
             let input = format!("CONNECT a:1 HTTP/1.1\r\n{}\r\n", "a: b\r\n".repeat(count));
-            Request::read(&mut input.as_bytes()).map(|_| ())
+            ProxyRequest::read(&mut input.as_bytes()).map(|_| ())
         };
         assert_eq!(read(MAX_HEADERS), Ok(()));
         assert_eq!(read(MAX_HEADERS + 1), Err(Refusal::TooLarge));

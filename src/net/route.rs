@@ -6,9 +6,10 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::destination::{Destination, Host, internal_kind};
+use super::internal::internal_kind;
 use super::refusal::Refusal;
 use super::upstream::Upstream;
+use crate::address::{Destination, Host};
 use crate::gate::Gate;
 use crate::policy::{Outcome, Policy};
 
@@ -20,8 +21,13 @@ const MAX_ADDRESSES: usize = 8;
 /// The way to a destination that the gate allowed and logged.
 pub struct Route<'a> {
     destination: &'a Destination,
-    upstream: Option<&'a Upstream>,
-    addresses: io::Result<Vec<SocketAddr>>,
+    way: Way<'a>,
+}
+
+enum Way<'a> {
+    Direct(io::Result<Vec<SocketAddr>>),
+    /// The upstream proxy resolves the name. Behind one, a look-up from here may never be answered.
+    Through(&'a Upstream),
 }
 
 impl<'a> Route<'a> {
@@ -46,27 +52,26 @@ impl<'a> Route<'a> {
             let verdict = policy.judge_host(&destination.host.to_string(), port);
             return Err(refuse(&verdict.rule.text, destination));
         };
-        let mut addresses = resolve(&host, port);
-        if let Ok(addresses) = &mut addresses {
-            let objection = |address: &SocketAddr| objection(&policy, *address);
-            let first = addresses.iter().find_map(objection);
-            addresses.retain(|address| objection(address).is_none());
-            // An upstream proxy picks among a name's addresses for itself.
-            if let Some((why, missing)) = first
-                && (addresses.is_empty() || upstream.is_some())
-            {
-                return Err(refuse(&why, &missing));
+        let way = match upstream {
+            Some(upstream) => Way::Through(upstream),
+            None => {
+                let mut addresses = resolve(&host, port);
+                if let Ok(addresses) = &mut addresses {
+                    let objection = |address: &SocketAddr| objection(&policy, *address);
+                    let first = addresses.iter().find_map(objection);
+                    addresses.retain(|address| objection(address).is_none());
+                    if let Some((why, missing)) = first.filter(|_| addresses.is_empty()) {
+                        return Err(refuse(&why, &missing));
+                    }
+                }
+                Way::Direct(addresses)
             }
-        }
+        };
         if !gate.connect(&host.to_string(), port, pid) {
             let why = format!("{destination} is refused: the connection could not be logged");
             return Err(Refusal::Forbidden(why));
         }
-        Ok(Route {
-            destination,
-            upstream,
-            addresses,
-        })
+        Ok(Route { destination, way })
     }
 
     /// Connects to the destination itself, or to the upstream proxy if there is one.
@@ -74,10 +79,13 @@ impl<'a> Route<'a> {
     /// The upstream proxy is asked for a tunnel if `is_tunnel`, or if it offers nothing else.
     pub fn connect(self, is_tunnel: bool) -> Result<TcpStream, Refusal> {
         let destination = self.destination;
-        let Some(upstream) = self.upstream else {
-            return (self.addresses.and_then(dial)).map_err(|error| {
-                Refusal::Unreachable(format!("cannot reach {destination}: {error}"))
-            });
+        let upstream = match self.way {
+            Way::Through(upstream) => upstream,
+            Way::Direct(addresses) => {
+                return addresses.and_then(dial).map_err(|error| {
+                    Refusal::Unreachable(format!("cannot reach {destination}: {error}"))
+                });
+            }
         };
         let through_upstream = || {
             let stream = dial(resolve(&upstream.address.host, upstream.address.port)?)?;

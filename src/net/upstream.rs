@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::destination::{Destination, Host};
 use super::head::Response;
+use crate::address::{Destination, Host};
 
 /// The user's proxy settings.
 #[derive(Default)]
