@@ -18,8 +18,10 @@ is_root() {
 }
 
 # A value for `cargo --config` that runs test binaries through scripts/isolate, as this account.
+# With a kernel's series as well, it runs them in a guest.
 runner_setting() {
-    echo "target.'cfg(unix)'.runner = ['$checkout/scripts/isolate', '$1']"
+    local guest=${2:+"'$checkout/scripts/guest', '$2', "}
+    echo "target.'cfg(unix)'.runner = [$guest'$checkout/scripts/isolate', '$1']"
 }
 
 # Tests leave directories behind that their owner cannot enter.
