@@ -11,7 +11,7 @@ use super::summary;
 use crate::confine::Mode;
 use crate::policy::{Flags, Net};
 use crate::session::store::Kind;
-use crate::session::{self, Ending, Report, Request, Start};
+use crate::session::{self, Ending, Report, SessionRequest, Start};
 use crate::sys::process::signals;
 use crate::text::{home_path, printable};
 
@@ -101,8 +101,8 @@ fn guard(kind: Kind, args: RunArgs) -> Result<ExitCode> {
 }
 
 impl SessionOptions {
-    pub fn request(&self, kind: Kind, flags: Flags, command: Vec<OsString>) -> Request {
-        Request {
+    pub fn request(&self, kind: Kind, flags: Flags, command: Vec<OsString>) -> SessionRequest {
+        SessionRequest {
             kind,
             flags,
             command,

@@ -41,8 +41,8 @@ pub fn why(args: WhyArgs) -> Result<ExitCode> {
 /// Where namespaces are available, a lane answers before the policy is asked.
 #[cfg(target_os = "linux")]
 fn lane(policy: &Policy, path: &Path) -> Option<Ungated> {
-    let layout = crate::confine::namespaces::Layout::plan(policy, None, &[]).ok()?;
-    layout.describe(path)
+    let lanes = crate::confine::namespaces::Lanes::plan(policy, None, &[]).ok()?;
+    lanes.describe(path)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -11,7 +11,7 @@ use crate::policy::{Act, Clause, Effect, Outcome, Pattern, Policy, Segment};
 use crate::text::printable;
 
 /// The session's own places, which the command may use whatever the policy says.
-pub struct Places {
+pub struct OwnPlaces {
     /// Where the repo's mirror is mounted.
     pub view: PathBuf,
     pub temp: PathBuf,

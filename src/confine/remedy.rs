@@ -19,7 +19,7 @@ pub enum System {
 
 /// What a Linux system runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Host {
+pub enum RunsIn {
     Machine,
     Container,
     Wsl,
@@ -28,13 +28,13 @@ pub enum Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Platform {
     pub system: System,
-    pub host: Host,
+    pub host: RunsIn,
 }
 
 /// Something that a session needs from the system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub enum Need {
+pub enum Prerequisite {
     Kernel,
     FuseDevice,
     UserNamespaces,
@@ -49,7 +49,7 @@ pub enum Need {
     Seatbelt,
 }
 
-impl Need {
+impl Prerequisite {
     /// An error that names the failed step, its cause and the remedy.
     pub fn unmet(self, step: &str, cause: impl Display) -> anyhow::Error {
         let remedy = self.remedy(Platform::detect());
@@ -57,7 +57,7 @@ impl Need {
     }
 
     pub fn remedy(self, platform: Platform) -> &'static str {
-        use {Host::*, Need::*, System::*};
+        use {Prerequisite::*, RunsIn::*, System::*};
         match (self, platform.system, platform.host) {
             (FuseDevice | MountHelper | Mounting, MacOs, _) => {
                 "install macFUSE 5.5 or later (`brew install --cask macfuse`) and switch on its \
@@ -127,17 +127,17 @@ impl Need {
 impl Platform {
     pub fn detect() -> Platform {
         if cfg!(target_os = "macos") {
-            let (system, host) = (System::MacOs, Host::Machine);
+            let (system, host) = (System::MacOs, RunsIn::Machine);
             return Platform { system, host };
         }
         let read = |file| fs::read_to_string(file).unwrap_or_default();
         let markers = ["/.dockerenv", "/run/.containerenv"];
         let host = if markers.iter().any(|marker| Path::new(marker).exists()) {
-            Host::Container
+            RunsIn::Container
         } else if (read("/proc/sys/kernel/osrelease").to_lowercase()).contains("microsoft") {
-            Host::Wsl
+            RunsIn::Wsl
         } else {
-            Host::Machine
+            RunsIn::Machine
         };
         let system = System::from_os_release(&read("/etc/os-release"));
         Platform { system, host }
@@ -154,9 +154,9 @@ impl Display for Platform {
             System::MacOs => "macOS",
         })?;
         out.write_str(match self.host {
-            Host::Machine => "",
-            Host::Container => " in a container",
-            Host::Wsl => " in WSL",
+            RunsIn::Machine => "",
+            RunsIn::Container => " in a container",
+            RunsIn::Wsl => " in WSL",
         })
     }
 }
@@ -193,17 +193,47 @@ mod tests {
 
     #[test]
     fn the_remedy_fits_the_system() {
-        use {Host::*, System::*};
+        use {RunsIn::*, System::*};
         for (need, system, host, words) in [
-            (Need::UserNamespaces, Ubuntu, Machine, "apparmor_parser"),
-            (Need::UserNamespaces, Ubuntu, Container, "seccomp="),
-            (Need::UserNamespaces, Debian, Machine, "userns_clone"),
-            (Need::UserNamespaces, Debian, Wsl, "sysctl user.max_user"),
-            (Need::Mounting, Debian, Container, "--cap-add SYS_ADMIN"),
-            (Need::FuseDevice, Debian, Container, "--device /dev/fuse"),
-            (Need::FuseDevice, Ubuntu, Wsl, "wsl --update"),
-            (Need::MountHelper, Fedora, Machine, "dnf install fuse3"),
-            (Need::MountHelper, MacOs, Machine, "macfuse"),
+            (
+                Prerequisite::UserNamespaces,
+                Ubuntu,
+                Machine,
+                "apparmor_parser",
+            ),
+            (Prerequisite::UserNamespaces, Ubuntu, Container, "seccomp="),
+            (
+                Prerequisite::UserNamespaces,
+                Debian,
+                Machine,
+                "userns_clone",
+            ),
+            (
+                Prerequisite::UserNamespaces,
+                Debian,
+                Wsl,
+                "sysctl user.max_user",
+            ),
+            (
+                Prerequisite::Mounting,
+                Debian,
+                Container,
+                "--cap-add SYS_ADMIN",
+            ),
+            (
+                Prerequisite::FuseDevice,
+                Debian,
+                Container,
+                "--device /dev/fuse",
+            ),
+            (Prerequisite::FuseDevice, Ubuntu, Wsl, "wsl --update"),
+            (
+                Prerequisite::MountHelper,
+                Fedora,
+                Machine,
+                "dnf install fuse3",
+            ),
+            (Prerequisite::MountHelper, MacOs, Machine, "macfuse"),
         ] {
             let remedy = need.remedy(Platform { system, host });
             assert!(remedy.contains(words), "{need:?} on {system:?}: {remedy}");

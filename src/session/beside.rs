@@ -7,16 +7,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 
-use super::command::Command;
+use super::command::GuardedCommand;
+use super::enclosure::{Enclosed, Enclosure, SessionFiles};
 use super::fence::{self, Fence};
 use super::guard::{Draft, Guard, Shape};
 use super::init::{self, Child};
-use super::link::{Link, Message};
+use super::link::{Link, LinkMessage};
 use super::mountpoint;
-use super::run::{Enclosed, Enclosure, SessionFiles};
 use super::stdio::Stdio;
-use super::view::View;
-use crate::confine::direct::Places;
+use super::view::MountPlace;
+use crate::confine::direct::OwnPlaces;
 use crate::fuse;
 use crate::policy::Policy;
 use crate::sys::process::{adopt_orphans, fork};
@@ -26,16 +26,20 @@ use crate::text::printable;
 struct Beside {
     link: Link,
     _init: Child,
-    view: View,
+    view: MountPlace,
     served: Option<fuse::Served>,
     shape: Shape,
     fence: Box<dyn Fence>,
 }
 
 /// Forks init, which waits. Nothing is mounted yet.
-pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Result<Enclosed> {
-    let view = View::claim(&draft.store, draft.policy.repo())?;
-    let places = Places {
+pub fn begin(
+    draft: &mut Draft,
+    command: &GuardedCommand,
+    files: &SessionFiles,
+) -> Result<Enclosed> {
+    let view = MountPlace::claim(&draft.store, draft.policy.repo())?;
+    let places = OwnPlaces {
         view: view.mountpoint.clone(),
         temp: view.temp.clone(),
         brief: files.brief.clone(),
@@ -69,10 +73,10 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
         stdio.install(&[&own[..], fence.descriptor().as_slice()].concat())?;
         init::leave_group()?;
         adopt_orphans()?;
-        theirs.expect(&Message::Proceed)?;
+        theirs.expect(&LinkMessage::Proceed)?;
         let kill_group = |group| _ = killpg(group, Signal::SIGKILL);
         init::run(&theirs, &command, || fence.restrict(), kill_group)?;
-        Ok(theirs.send(&Message::Emptied)?)
+        Ok(theirs.send(&LinkMessage::Emptied)?)
     };
     // A supervisor that was killed cannot clear up after itself.
     let in_init = || theirs.report(supervise().inspect_err(|_| view.clear()));
@@ -93,7 +97,7 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
 }
 
 /// Under review a profile points its agent's databases at `/tmp`, which is not the session's own here.
-fn move_temporary_databases(policy: &Policy, command: &mut Command, temp: &Path) {
+fn move_temporary_databases(policy: &Policy, command: &mut GuardedCommand, temp: &Path) {
     for (name, value) in policy.environment([]).vars {
         let place = Path::new(&value);
         let in_lane = policy

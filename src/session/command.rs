@@ -18,7 +18,7 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 #[derive(Clone)]
-pub struct Command {
+pub struct GuardedCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// The whole environment. Of two entries with one name, the later counts.
@@ -31,7 +31,7 @@ pub struct Command {
     pub foreground: bool,
 }
 
-impl Command {
+impl GuardedCommand {
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.variables.push((name.into(), value.into()));
     }

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::control::Control;
 use super::log_file::LogFile;
-use super::store::{Claim, Kind, Record, Store, remove_tree};
+use super::store::{Kind, Record, SessionLock, Store, remove_tree};
 use super::{stdio, storage};
 use crate::audit::{Log, Tally};
 use crate::disk::stage::Stage;
@@ -24,7 +24,7 @@ use crate::sys::process::signals;
 use crate::text::printable;
 
 /// What the user asked for.
-pub struct Request {
+pub struct SessionRequest {
     pub kind: Kind,
     pub flags: Flags,
     pub command: Vec<OsString>,
@@ -46,7 +46,7 @@ pub struct Draft {
     /// The working directories as they were at the start. Held, so that none loses its inode number.
     pins: Vec<(PathBuf, OwnedFd)>,
     disposable: bool,
-    _claim: Claim,
+    _claim: SessionLock,
 }
 
 /// Which part of the tree the mirror serves, and how.
@@ -86,7 +86,7 @@ impl Shape {
 }
 
 impl Draft {
-    pub fn new(request: Request) -> Result<Draft> {
+    pub fn new(request: SessionRequest) -> Result<Draft> {
         let store = Store::open()?;
         let log_copy = request.log.as_deref().map(LogFile::find).transpose()?;
         let own_paths = [
@@ -216,7 +216,7 @@ impl Drop for Draft {
     }
 }
 
-fn resume(store: &Store, id: &str, policy: &Policy) -> Result<(Record, Claim)> {
+fn resume(store: &Store, id: &str, policy: &Policy) -> Result<(Record, SessionLock)> {
     let mut record = store.find(id)?;
     let claim = record.claim()?;
     storage::reopen_stage(&record)?;

@@ -8,8 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid, setpgid};
 
-use super::command::Command;
-use super::link::{Ending, Link, Message};
+use super::command::GuardedCommand;
+use super::link::{Ending, Link, LinkMessage};
 use super::stdio;
 use crate::sys::process::signals::{Sender, Signals};
 use crate::sys::process::{Change, close_all_but, fork, wait_any};
@@ -30,7 +30,7 @@ impl Drop for Child {
 /// pid, must kill what it can of the rest at one stroke; what remains is hunted down one by one.
 pub fn run(
     link: &Link,
-    command: &Command,
+    command: &GuardedCommand,
     restrict: impl FnOnce() -> Result<()>,
     sweep: impl FnOnce(Pid),
 ) -> Result<()> {
@@ -38,13 +38,13 @@ pub fn run(
     let in_child = || {
         command.exec(|| {
             link.introduce()?;
-            tell_begun.send(&Message::Proceed)?;
+            tell_begun.send(&LinkMessage::Proceed)?;
             restrict()
         })
     };
     let child = fork(in_child).context("cannot start the command")?;
     drop(tell_begun);
-    let result = (begun.expect(&Message::Proceed)).and_then(|()| watch(link, child));
+    let result = (begun.expect(&LinkMessage::Proceed)).and_then(|()| watch(link, child));
     sweep(child);
     end_descendants();
     result
@@ -60,7 +60,7 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
     stdio::release(&[0, 1, 2])?;
     let listener = has_terminal
-        .then(|| Listener::start(link, child))
+        .then(|| TerminalListener::start(link, child))
         .transpose()?;
     let signals = Signals::catch()?;
     loop {
@@ -71,7 +71,7 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
                 Change::Exited(status) => Ending::Exited(status),
                 Change::Killed(signal) => Ending::Killed(signal),
                 Change::Stopped(signal) => {
-                    link.send(&Message::Stopped(signal))?;
+                    link.send(&LinkMessage::Stopped(signal))?;
                     continue;
                 }
             };
@@ -79,7 +79,7 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
             if let Some(listener) = listener {
                 listener.finish();
             }
-            return Ok(link.send(&Message::Ended(ending))?);
+            return Ok(link.send(&LinkMessage::Ended(ending))?);
         }
         ensure!(!link.wait_with(&signals)?, "the supervisor has gone");
     }
@@ -88,14 +88,14 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
 /// A process in the command's group that reports what the terminal signals to that group.
 ///
 /// Init cannot listen itself: pid 1 never finishes exiting while it is in a group of its namespace.
-struct Listener {
+struct TerminalListener {
     pid: Pid,
     /// It listens until this is closed.
     leash: Link,
 }
 
-impl Listener {
-    fn start(link: &Link, group: Pid) -> Result<Listener> {
+impl TerminalListener {
+    fn start(link: &Link, group: Pid) -> Result<TerminalListener> {
         let (leash, its_end) = Link::pair()?;
         let listen = || -> Result<()> {
             close_all_but(&[link, &its_end].map(|link| link.as_fd().as_raw_fd()))?;
@@ -105,7 +105,7 @@ impl Listener {
                 let is_last_round = its_end.wait_with(&signals)?;
                 while let Some((signal, sender)) = signals.take() {
                     if sender == Sender::Kernel {
-                        link.send(&Message::Terminal(signal as i32))?;
+                        link.send(&LinkMessage::Terminal(signal as i32))?;
                     }
                 }
                 if is_last_round {
@@ -114,7 +114,7 @@ impl Listener {
             }
         };
         let pid = fork(|| listen().is_err().into()).context("cannot fork")?;
-        Ok(Listener { pid, leash })
+        Ok(TerminalListener { pid, leash })
     }
 
     fn finish(self) {

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
-use super::link::{Ending, Link, Message};
+use super::link::{Ending, Link, LinkMessage};
 use crate::sys::process::signals::{Sender, Signals, signal_own_group};
 
 /// Whether the command should have the terminal whenever the job is in the foreground.
@@ -62,10 +62,10 @@ impl Job {
                 continue;
             }
             match link.receive() {
-                Some(Message::Ended(ending)) => return Ok(ending),
-                Some(Message::Terminal(signal)) => self.on_terminal_signal(signal.try_into()?),
-                Some(Message::Stopped(signal)) => self.on_stop(signal.try_into()?, &signals)?,
-                Some(Message::Failed(failure)) => return Err(failure.into()),
+                Some(LinkMessage::Ended(ending)) => return Ok(ending),
+                Some(LinkMessage::Terminal(signal)) => self.on_terminal_signal(signal.try_into()?),
+                Some(LinkMessage::Stopped(signal)) => self.on_stop(signal.try_into()?, &signals)?,
+                Some(LinkMessage::Failed(failure)) => return Err(failure.into()),
                 _ => bail!("the session's init was killed, so the command was ended too"),
             }
         }

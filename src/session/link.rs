@@ -18,7 +18,7 @@ pub enum Ending {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Message {
+pub enum LinkMessage {
     /// From the supervisor: its step is done, so take the next.
     Proceed,
     /// The namespaces exist and need their id maps.
@@ -39,30 +39,30 @@ pub enum Message {
     Ended(Ending),
     /// No process but init is left.
     Emptied,
-    Failed(Failure),
+    Failed(SetupFailure),
 }
 
 /// A step of the set-up failed, and the command has not started.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct SetupFailure {
     pub message: String,
     /// The system withholds user namespaces, so a mode without them may still work.
     pub no_namespaces: bool,
 }
 
 #[cfg(target_os = "linux")]
-impl Failure {
+impl SetupFailure {
     pub fn no_namespaces(error: anyhow::Error) -> anyhow::Error {
         let (message, no_namespaces) = (format!("{error:#}"), true);
-        anyhow::Error::new(Failure {
+        anyhow::Error::new(SetupFailure {
             message,
             no_namespaces,
         })
     }
 
     pub fn is_no_namespaces(error: &anyhow::Error) -> bool {
-        (error.downcast_ref::<Failure>()).is_some_and(|failure| failure.no_namespaces)
+        (error.downcast_ref::<SetupFailure>()).is_some_and(|failure| failure.no_namespaces)
     }
 }
 
@@ -74,18 +74,18 @@ impl Link {
         UnixStream::pair().map(|(one, other)| (Link(one), Link(other)))
     }
 
-    pub fn send(&self, message: &Message) -> io::Result<()> {
+    pub fn send(&self, message: &LinkMessage) -> io::Result<()> {
         let body = serde_json::to_vec(message)?;
         (&self.0).write_all(&[&(body.len() as u32).to_ne_bytes()[..], &body].concat())
     }
 
     /// Lets the other end take its next step. If it has gone, the next `next_step` says why.
     pub fn proceed(&self) {
-        let _ = self.send(&Message::Proceed);
+        let _ = self.send(&LinkMessage::Proceed);
     }
 
     /// The next message, or `None` once the other end has gone.
-    pub fn receive(&self) -> Option<Message> {
+    pub fn receive(&self) -> Option<LinkMessage> {
         let mut length = [0; 4];
         (&self.0).read_exact(&mut length).ok()?;
         let mut body = vec![0; u32::from_ne_bytes(length) as usize];
@@ -94,14 +94,14 @@ impl Link {
     }
 
     /// The next message of the set-up. A failure at the other end becomes an error here.
-    pub fn next_step(&self) -> Result<Message> {
+    pub fn next_step(&self) -> Result<LinkMessage> {
         match self.receive().context("the session ended during set-up")? {
-            Message::Failed(failure) => Err(failure.into()),
+            LinkMessage::Failed(failure) => Err(failure.into()),
             message => Ok(message),
         }
     }
 
-    pub fn expect(&self, wanted: &Message) -> Result<()> {
+    pub fn expect(&self, wanted: &LinkMessage) -> Result<()> {
         match self.next_step()? {
             message if message == *wanted => Ok(()),
             message => bail!("the set-up is out of step: {message:?} came for {wanted:?}"),
@@ -111,23 +111,23 @@ impl Link {
     /// Tells the supervisor of a failed step, and gives the forked process its exit status.
     pub fn report(&self, result: Result<()>) -> u8 {
         let Err(error) = result else { return 0 };
-        let failure = error.downcast().unwrap_or_else(|error| Failure {
+        let failure = error.downcast().unwrap_or_else(|error| SetupFailure {
             message: format!("{error:#}"),
             no_namespaces: false,
         });
-        let _ = self.send(&Message::Failed(failure));
+        let _ = self.send(&LinkMessage::Failed(failure));
         1
     }
 
     /// Tells the supervisor that this process is about to become the command.
     pub fn introduce(&self) -> io::Result<()> {
-        self.send(&Message::Started(getpid().as_raw()))?;
+        self.send(&LinkMessage::Started(getpid().as_raw()))?;
         self.send_descriptor(&UnixStream::pair()?.0)
     }
 
     /// The pid, on the host, of the process that calls `introduce`.
     pub fn meet_command(&self) -> Result<Pid> {
-        let Message::Started(own_idea) = self.next_step()? else {
+        let LinkMessage::Started(own_idea) = self.next_step()? else {
             bail!("the command did not start");
         };
         let witness = self.receive_descriptor()?;
@@ -137,7 +137,7 @@ impl Link {
     /// Has init end whatever still runs. Returns false if init itself went first.
     pub fn await_emptied(&self) -> bool {
         let _ = self.0.shutdown(std::net::Shutdown::Write);
-        std::iter::from_fn(|| self.receive()).any(|message| message == Message::Emptied)
+        std::iter::from_fn(|| self.receive()).any(|message| message == LinkMessage::Emptied)
     }
 
     pub fn send_descriptor(&self, descriptor: &impl AsRawFd) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod beside;
 mod command;
 pub mod control;
+mod enclosure;
 mod fence;
 mod guard;
 mod init;
@@ -19,7 +20,7 @@ pub mod storage;
 pub mod store;
 mod view;
 
-pub use guard::{Report, Request};
+pub use guard::{Report, SessionRequest};
 pub use link::Ending;
 pub use mountpoint::Force;
 pub use run::{Start, run};

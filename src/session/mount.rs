@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
-use super::guard::{Draft, Report, Request, Shape};
-use super::link::{Link, Message};
+use super::guard::{Draft, Report, SessionRequest, Shape};
+use super::link::{Link, LinkMessage};
 use super::mountpoint::{self, Force};
 use super::run::Start;
 use super::stdio;
@@ -29,7 +29,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LAST_LINES: usize = 5;
 
 /// Serves the mirror at `place` until it is unmounted. `announce` is called once it is live.
-pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<Report> {
+pub fn serve(
+    request: SessionRequest,
+    place: &Path,
+    announce: impl FnOnce(&Start),
+) -> Result<Report> {
     let mut draft = Draft::new(request)?;
     draft.record.notes = uncovered(&draft.policy)?;
     let place = prepare(place)?;
@@ -65,7 +69,7 @@ pub fn serve(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> R
 }
 
 /// As `serve`, in a process of its own. Returns once the mirror is live.
-pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> Result<()> {
+pub fn detach(request: SessionRequest, place: &Path, announce: impl FnOnce(&Start)) -> Result<()> {
     let (link, theirs) = Link::pair()?;
     let daemon = move || {
         let is_live = Cell::new(false);
@@ -91,7 +95,7 @@ pub fn detach(request: Request, place: &Path, announce: impl FnOnce(&Start)) -> 
         theirs.report(result)
     };
     fork(daemon).context("cannot fork")?;
-    link.expect(&Message::Proceed)
+    link.expect(&LinkMessage::Proceed)
 }
 
 /// Ends the mount at `place`. Returns its session, if it had a live one in this state directory.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::confine::remedy::Need;
+use crate::confine::remedy::Prerequisite;
 use crate::fuse::{self, Served};
 use crate::mirror::Mirror;
 use crate::text::printable;
@@ -26,7 +26,7 @@ pub enum Force {
 pub fn mount(mirror: Arc<Mirror>, place: &Path) -> Result<Served> {
     let step = format!("mount the mirror at {}", printable(place));
     let failed = |cause: &str| match check_prerequisites() {
-        Ok(()) => Need::Mounting.unmet(&step, printable(cause.trim())),
+        Ok(()) => Prerequisite::Mounting.unmet(&step, printable(cause.trim())),
         Err(missing) => missing,
     };
     let served = fuse::mount(mirror, place).map_err(|error| failed(&format!("{error:#}")))?;
@@ -46,7 +46,7 @@ pub fn mount(mirror: Arc<Mirror>, place: &Path) -> Result<Served> {
 pub fn check_prerequisites() -> Result<()> {
     let mut version = Command::new("fusermount3");
     (version.arg("--version").output())
-        .map_err(|error| Need::MountHelper.unmet("run fusermount3", error))?;
+        .map_err(|error| Prerequisite::MountHelper.unmet("run fusermount3", error))?;
     crate::confine::namespaces::open_fuse_device().map(drop)
 }
 
@@ -54,7 +54,7 @@ pub fn check_prerequisites() -> Result<()> {
 pub fn check_prerequisites() -> Result<()> {
     std::fs::metadata("/Library/Filesystems/macfuse.fs")
         .map(drop)
-        .map_err(|error| Need::MountHelper.unmet("find macFUSE", error))
+        .map_err(|error| Prerequisite::MountHelper.unmet("find macFUSE", error))
 }
 
 /// The canonical name of `place`, even if a dead mount lies on it.
@@ -138,7 +138,7 @@ pub fn unmount(place: &Path, force: Force) -> Result<()> {
     let mut command = Command::new(helper);
     command.args(options).arg(place).stdin(Stdio::null());
     let output = (command.output())
-        .map_err(|error| Need::MountHelper.unmet(&format!("run {helper}"), error))?;
+        .map_err(|error| Prerequisite::MountHelper.unmet(&format!("run {helper}"), error))?;
     ensure!(
         output.status.success() || !is_mirror(place),
         "cannot unmount {}: {}",

@@ -13,22 +13,22 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 
-use super::command::Command;
+use super::command::GuardedCommand;
+use super::enclosure::{Enclosed, Enclosure, SessionFiles};
 use super::guard::{Draft, Guard, Shape, raise_descriptor_limit};
 use super::init::{self, Child};
-use super::link::{Failure, Link, Message};
-use super::run::{Enclosed, Enclosure, SessionFiles};
+use super::link::{Link, LinkMessage, SetupFailure};
 use super::stdio::Stdio;
 use crate::confine::Mode;
-use crate::confine::namespaces::{self, Layout, Root, SESSION_FILES};
-use crate::confine::remedy::Need;
+use crate::confine::namespaces::{self, Lanes, Root, SESSION_FILES};
+use crate::confine::remedy::Prerequisite;
 use crate::sys::process::{fork, fork_sibling_as_pid_one, signals};
 use crate::{fuse, net};
 
 struct Rooted {
     link: Link,
     init: Child,
-    layout: Layout,
+    lanes: Lanes,
     device: Option<OwnedFd>,
     served: Option<fuse::Served>,
     real_owners: bool,
@@ -40,15 +40,19 @@ struct Setup<'a> {
     root: Root<'a>,
     network: Option<net::Plan>,
     stdio: &'a Stdio,
-    command: Command,
+    command: GuardedCommand,
 }
 
 /// Returns once the mirror is mounted, with no thread started: another mode may still be tried.
-pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Result<Enclosed> {
+pub fn begin(
+    draft: &mut Draft,
+    command: &GuardedCommand,
+    files: &SessionFiles,
+) -> Result<Enclosed> {
     let located = command.locate().unwrap_or_default();
     let program = located.canonicalize().ok();
     let visible = visible_paths(command, &located, program.clone());
-    let layout = Layout::plan(&draft.policy, program.as_deref(), &visible)?;
+    let lanes = Lanes::plan(&draft.policy, program.as_deref(), &visible)?;
     let network = net::Plan::new(&draft.policy);
     let gaps = namespaces::gaps(network.is_some());
     let stdio = Stdio::plan(true)?;
@@ -60,7 +64,7 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
     let setup = Setup {
         link: theirs,
         root: Root {
-            layout: &layout,
+            lanes: &lanes,
             mountpoint: &mountpoint,
             private_dir: &private_dir,
             session_files: &[&files.brief, &files.channel],
@@ -69,26 +73,26 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
         },
         network,
         stdio: &stdio,
-        command: seen_inside(command, files, &layout),
+        command: seen_inside(command, files, &lanes),
     };
     let founder = Child(fork(|| setup.link.report(setup.found())).context("cannot fork")?);
     drop(setup);
 
-    link.expect(&Message::Unshared)?;
-    let real_owners = namespaces::map_ids(founder.0).map_err(Failure::no_namespaces)?;
+    link.expect(&LinkMessage::Unshared)?;
+    let real_owners = namespaces::map_ids(founder.0).map_err(SetupFailure::no_namespaces)?;
     link.proceed();
-    link.expect(&Message::Mounted)?;
+    link.expect(&LinkMessage::Mounted)?;
     let device = Some(link.receive_descriptor()?);
     let init = match link.next_step()? {
-        Message::Init(pid) => Child(Pid::from_raw(pid)),
+        LinkMessage::Init(pid) => Child(Pid::from_raw(pid)),
         message => bail!("init did not start: {message:?}"),
     };
     draft.record.confinement = Mode::Namespaces.name().to_owned();
-    draft.record.notes = [gaps, layout.notes.clone()].concat();
+    draft.record.notes = [gaps, lanes.notes.clone()].concat();
     let rooted = Rooted {
         link,
         init,
-        layout,
+        lanes,
         device,
         served: None,
         real_owners,
@@ -97,7 +101,11 @@ pub fn begin(draft: &mut Draft, command: &Command, files: &SessionFiles) -> Resu
 }
 
 /// What the command would miss if a private lane covered it.
-fn visible_paths(command: &Command, located: &Path, program: Option<PathBuf>) -> Vec<PathBuf> {
+fn visible_paths(
+    command: &GuardedCommand,
+    located: &Path,
+    program: Option<PathBuf>,
+) -> Vec<PathBuf> {
     // The summary can name a socket that was wanted only if the mirror sees the attempt.
     let socket_dirs = ["SSH_AUTH_SOCK", "DOCKER_HOST"].map(|name| {
         let value = std::env::var(name).ok()?;
@@ -111,12 +119,12 @@ fn visible_paths(command: &Command, located: &Path, program: Option<PathBuf>) ->
     ];
     let command_dir = located.parent().map(Path::to_owned);
     let program_dirs =
-        (command.search_path().chain(command_dir.clone())).filter(|dir| Layout::may_cover(dir));
+        (command.search_path().chain(command_dir.clone())).filter(|dir| Lanes::may_cover(dir));
     (own.into_iter().chain(socket_dirs).flatten())
         .chain(command.search_path())
         .chain(program_dirs.filter_map(installation))
         .chain(command_dir.filter(|_| located.is_symlink()))
-        .filter(|path| Layout::may_cover(path))
+        .filter(|path| Lanes::may_cover(path))
         .filter_map(|path| path.canonicalize().ok())
         .collect()
 }
@@ -127,12 +135,12 @@ fn installation(dir: PathBuf) -> Option<PathBuf> {
     (dir.ends_with("bin") && prefix.join("lib").is_dir()).then(|| prefix.to_owned())
 }
 
-fn seen_inside(command: &Command, files: &SessionFiles, layout: &Layout) -> Command {
+fn seen_inside(command: &GuardedCommand, files: &SessionFiles, lanes: &Lanes) -> GuardedCommand {
     let mut command = command.clone();
     let inside = |file: &Path| Path::new(SESSION_FILES).join(file.file_name().unwrap_or_default());
     let (brief, channel) = (inside(&files.brief), inside(&files.channel));
     SessionFiles { brief, channel }.tell(&mut command);
-    if let Some(dir) = layout.temp_dir() {
+    if let Some(dir) = lanes.temp_dir() {
         command.set_temp_dir(dir);
     }
     command
@@ -142,22 +150,25 @@ impl Setup<'_> {
     fn found(&self) -> Result<()> {
         self.stdio.install(&[self.link.as_fd().as_raw_fd()])?;
         init::leave_group()?;
-        namespaces::unshare(self.network.is_some()).map_err(Failure::no_namespaces)?;
-        self.link.send(&Message::Unshared)?;
-        self.link.expect(&Message::Proceed)?;
-        namespaces::detach_mounts().map_err(Failure::no_namespaces)?;
+        namespaces::unshare(self.network.is_some()).map_err(SetupFailure::no_namespaces)?;
+        self.link.send(&LinkMessage::Unshared)?;
+        self.link.expect(&LinkMessage::Proceed)?;
+        namespaces::detach_mounts().map_err(SetupFailure::no_namespaces)?;
 
         let device = namespaces::open_fuse_device()?;
-        namespaces::mount_mirror(&device, self.root.mountpoint).map_err(Failure::no_namespaces)?;
-        self.link.send(&Message::Mounted)?;
+        namespaces::mount_mirror(&device, self.root.mountpoint)
+            .map_err(SetupFailure::no_namespaces)?;
+        self.link.send(&LinkMessage::Mounted)?;
         self.link.send_descriptor(&device)?;
         // With the supervisor's as the only copy, its death ends the mount and all who wait on it.
         drop(device);
 
         let init = fork_sibling_as_pid_one(|| self.link.report(self.init())).map_err(|error| {
-            Failure::no_namespaces(Need::UserNamespaces.unmet("create a pid namespace", error))
+            SetupFailure::no_namespaces(
+                Prerequisite::UserNamespaces.unmet("create a pid namespace", error),
+            )
         })?;
-        Ok(self.link.send(&Message::Init(init.as_raw()))?)
+        Ok(self.link.send(&LinkMessage::Init(init.as_raw()))?)
     }
 
     fn init(&self) -> Result<()> {
@@ -167,7 +178,7 @@ impl Setup<'_> {
         let input = (self.stdio.reopen_input(namespaces::open_read_only))
             .context("cannot reopen standard input; pass it through a pipe")?;
         let listeners = self.network.as_ref().map(net::Plan::listen_in_namespace);
-        self.link.expect(&Message::Proceed)?;
+        self.link.expect(&LinkMessage::Proceed)?;
 
         let _terminals = self.root.enter()?;
         self.stdio.reopen_devices()?;
@@ -182,18 +193,18 @@ impl Setup<'_> {
             sockets = listeners.into_fds();
         }
         let listeners = sockets.len();
-        self.link.send(&Message::Ready { listeners })?;
+        self.link.send(&LinkMessage::Ready { listeners })?;
         for socket in sockets {
             self.link.send_descriptor(&socket)?;
         }
-        self.link.expect(&Message::Proceed)?;
+        self.link.expect(&LinkMessage::Proceed)?;
 
         // For pid 1 of a namespace, -1 means every other process in it.
         let kill_all = |_| _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         let restrict = || namespaces::restrict(self.network.is_some());
         init::run(&self.link, &command, restrict, kill_all)?;
         drop(input);
-        Ok(self.link.send(&Message::Emptied)?)
+        Ok(self.link.send(&LinkMessage::Emptied)?)
     }
 }
 
@@ -205,7 +216,7 @@ impl Enclosure for Rooted {
     fn shape(&self) -> Shape {
         Shape {
             root: PathBuf::from("/"),
-            pinned: self.layout.mount_points(),
+            pinned: self.lanes.mount_points(),
             real_owners: self.real_owners,
         }
     }
@@ -214,12 +225,12 @@ impl Enclosure for Rooted {
         let device = self.device.take().context("the mirror is served already")?;
         self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device)?);
         self.link.proceed();
-        let layout = self.layout.clone();
+        let lanes = self.lanes.clone();
         guard
             .control
-            .describe_lanes(move |path| layout.describe(path));
+            .describe_lanes(move |path| lanes.describe(path));
 
-        let Message::Ready { listeners } = self.link.next_step()? else {
+        let LinkMessage::Ready { listeners } = self.link.next_step()? else {
             bail!("init did not get ready");
         };
         if listeners > 0 {

@@ -1,19 +1,15 @@
 //! The supervisor of `run` and `review`: sets a session up, follows it, and takes it down.
 
-use std::fs;
-use std::io;
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::beside;
-use super::command::Command;
-use super::control::{self, Channel};
-use super::guard::{Draft, Guard, Report, Request, Shape};
+use super::command::GuardedCommand;
+use super::control;
+use super::enclosure::{Enclosed, SessionFiles};
+use super::guard::{Draft, Report, SessionRequest};
 use super::job::{self, Job};
-use super::link::{Ending, Link};
-use super::stdio::Stdio;
+use super::link::Ending;
 use super::store::Record;
 use crate::confine::Mode;
 use crate::policy::Policy;
@@ -21,25 +17,6 @@ use crate::sys::process::signals::StartMask;
 use crate::text::printable;
 
 const SESSION_VARIABLE: &str = "WRITEWARD_SESSION";
-const BRIEF_VARIABLE: &str = "WRITEWARD_BRIEF";
-
-/// The files through which a command learns of its session.
-pub struct SessionFiles {
-    pub brief: PathBuf,
-    pub channel: PathBuf,
-}
-
-/// One way of confining the command, from the moment that its init has been forked.
-pub trait Enclosure {
-    fn link(&self) -> &Link;
-    fn shape(&self) -> Shape;
-    /// Serves the mirror, and returns once only the command is missing.
-    fn serve(&mut self, guard: &Guard) -> Result<()>;
-    /// Called once the command has ended. Returns when none of its processes is left.
-    fn empty(&mut self);
-}
-
-pub type Enclosed = (Box<dyn Enclosure>, Stdio);
 
 /// What the start-up line tells.
 pub struct Start<'a> {
@@ -52,7 +29,7 @@ pub struct Start<'a> {
 ///
 /// Once it has started there is always a report, even if the session then fails.
 pub fn run(
-    request: Request,
+    request: SessionRequest,
     mode: Mode,
     announce: impl FnOnce(&Start),
 ) -> Result<(Result<Ending>, Report)> {
@@ -68,7 +45,7 @@ pub fn run(
     let environment = draft.policy.environment(std::env::vars_os());
     let interactive = job::is_interactive();
     let (program, arguments) = (draft.record.command.split_first()).context("no command given")?;
-    let mut command = Command {
+    let mut command = GuardedCommand {
         program: program.clone(),
         arguments: arguments.to_vec(),
         variables: environment.vars,
@@ -117,7 +94,7 @@ pub fn run(
 fn enclose(
     mode: Mode,
     draft: &mut Draft,
-    command: &Command,
+    command: &GuardedCommand,
     files: &SessionFiles,
 ) -> Result<Enclosed> {
     match (mode, cfg!(target_os = "linux")) {
@@ -126,7 +103,9 @@ fn enclose(
         }
         #[cfg(target_os = "linux")]
         (Mode::Auto | Mode::Namespaces, _) => match super::rooted::begin(draft, command, files) {
-            Err(cause) if mode == Mode::Auto && super::link::Failure::is_no_namespaces(&cause) => {
+            Err(cause)
+                if mode == Mode::Auto && super::link::SetupFailure::is_no_namespaces(&cause) =>
+            {
                 let fallback = beside::begin(draft, command, files);
                 let note = format!("fell back to Landlock: {cause:#}");
                 draft.record.notes.insert(0, note);
@@ -141,25 +120,5 @@ fn enclose(
             "--confine {} is for Linux; leave the option out",
             mode.name()
         ),
-    }
-}
-
-impl SessionFiles {
-    fn create(draft: &Draft) -> Result<SessionFiles> {
-        let dir = draft.record.private_dir();
-        let brief = dir.join("brief.md");
-        let write = || -> io::Result<()> {
-            fs::create_dir(&dir)?;
-            fs::write(&brief, draft.policy.brief())
-        };
-        write().with_context(|| format!("cannot write {}", printable(&brief)))?;
-        let channel = Channel::create(&draft.record)?;
-        Ok(SessionFiles { brief, channel })
-    }
-
-    /// Names the files in the command's environment, at the paths where it will find them.
-    pub fn tell(&self, command: &mut Command) {
-        command.set(BRIEF_VARIABLE, &self.brief);
-        command.set(control::CHANNEL_VARIABLE, &self.channel);
     }
 }

@@ -17,7 +17,7 @@ const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"]
 
 /// How the command gets one descriptor.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-enum Route {
+enum Passage {
     /// As it is: a terminal, a socket or a pipe.
     Inherit,
     /// A file that is open for reading only, and still has this name.
@@ -35,7 +35,7 @@ struct Relay {
 
 /// The plan for all three descriptors. Made in the supervisor before it forks.
 pub struct Stdio {
-    routes: Vec<Route>,
+    routes: Vec<Passage>,
     relays: Vec<Relay>,
 }
 
@@ -62,7 +62,7 @@ impl Stdio {
         Ok(stdio)
     }
 
-    fn route(&mut self, number: usize, reopening: bool) -> Result<Route> {
+    fn route(&mut self, number: usize, reopening: bool) -> Result<Passage> {
         let file = duplicate(number)?;
         let metadata = file.metadata()?;
         let kind = metadata.file_type();
@@ -72,27 +72,27 @@ impl Stdio {
             );
         }
         if file.is_terminal() || kind.is_socket() || (kind.is_fifo() && name_of(&file).is_none()) {
-            return Ok(Route::Inherit);
+            return Ok(Passage::Inherit);
         }
         let is_this =
             |device: &&Path| fs::metadata(device).is_ok_and(|it| it.rdev() == metadata.rdev());
         if kind.is_char_device()
             && let Some(device) = PLAIN_DEVICES.map(Path::new).into_iter().find(is_this)
         {
-            return Ok(Route::Device(device));
+            return Ok(Passage::Device(device));
         }
         if number == 0 && kind.is_file() && access_mode(&file)? == OFlag::O_RDONLY {
             let is_same = |name: &PathBuf| File::open(name).is_ok_and(|it| same_file(&it, &file));
             let name = name_of(&file).filter(is_same);
             if name.is_some() || !reopening {
-                return Ok(Route::InputFile(name));
+                return Ok(Passage::InputFile(name));
             }
         }
         // One pipe for `>file 2>&1` keeps the two streams in order.
-        if let Some(Route::Relayed(output)) = self.routes.get(1)
+        if let Some(Passage::Relayed(output)) = self.routes.get(1)
             && same_file(&duplicate(1)?, &file)
         {
-            return Ok(Route::Relayed(output.try_clone()?));
+            return Ok(Passage::Relayed(output.try_clone()?));
         }
         let (reader, writer) = io::pipe()?;
         let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));
@@ -101,7 +101,7 @@ impl Stdio {
             _ => (reader.into(), file, writer),
         };
         self.relays.push(Relay { number, from, to });
-        Ok(Route::Relayed(commands_end))
+        Ok(Passage::Relayed(commands_end))
     }
 
     /// The names of the terminals among the three.
@@ -119,7 +119,7 @@ impl Stdio {
     /// In the forked process: puts the pipes in place and closes every other descriptor but `keep`.
     pub fn install(&self, keep: &[RawFd]) -> Result<()> {
         for (number, route) in self.routes.iter().enumerate() {
-            if let Route::Relayed(pipe) = route {
+            if let Passage::Relayed(pipe) = route {
                 replace(number, pipe)?;
             }
         }
@@ -132,7 +132,7 @@ impl Stdio {
         &self,
         open: impl FnOnce(&Path) -> io::Result<OwnedFd>,
     ) -> io::Result<Option<InputPosition>> {
-        let Route::InputFile(Some(name)) = &self.routes[0] else {
+        let Passage::InputFile(Some(name)) = &self.routes[0] else {
             return Ok(None);
         };
         let (mut original, mut reopened) = (duplicate(0)?, File::from(open(name)?));
@@ -148,7 +148,7 @@ impl Stdio {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn reopen_devices(&self) -> io::Result<()> {
         for (number, route) in self.routes.iter().enumerate() {
-            if let Route::Device(device) = route {
+            if let Passage::Device(device) = route {
                 let mode = access_mode(&duplicate(number)?)?;
                 let flags = mode | OFlag::O_CLOEXEC;
                 replace(

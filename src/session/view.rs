@@ -11,16 +11,16 @@ use super::store::{Store, remove_tree};
 use crate::text::printable;
 
 /// A mount point and a temporary directory. Both are cleared when this is dropped.
-pub struct View {
+pub struct MountPlace {
     pub mountpoint: PathBuf,
     pub temp: PathBuf,
     lock: File,
 }
 
-impl View {
+impl MountPlace {
     /// Takes the repo's first free place. Agents key their history by the working directory, so
     /// that place is the same every time.
-    pub fn claim(store: &Store, repo: &Path) -> Result<View> {
+    pub fn claim(store: &Store, repo: &Path) -> Result<MountPlace> {
         let digest = sha1_smol::Sha1::from(repo.as_os_str().as_encoded_bytes()).digest();
         let (views, key) = (store.root().join("views"), &digest.to_string()[..8]);
         let cannot_use = || format!("cannot make a mount point in {}", printable(&views));
@@ -45,7 +45,7 @@ impl View {
         let temp = (builder.tempdir_in("/tmp").or_else(|_| builder.tempdir()))
             .and_then(|temp| temp.keep().canonicalize())
             .context("cannot make a temporary directory in /tmp or TMPDIR")?;
-        Ok(View {
+        Ok(MountPlace {
             mountpoint,
             temp,
             lock,
@@ -63,7 +63,7 @@ impl View {
     }
 }
 
-impl Drop for View {
+impl Drop for MountPlace {
     fn drop(&mut self) {
         self.clear();
     }

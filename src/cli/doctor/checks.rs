@@ -74,7 +74,7 @@ pub fn all() -> Result<Vec<Check>> {
 
 #[cfg(target_os = "linux")]
 fn of_platform() -> Result<Vec<Check>> {
-    use crate::confine::remedy::Need;
+    use crate::confine::remedy::Prerequisite;
     use crate::confine::{Mode, landlock, namespaces};
 
     const OLDEST_KERNEL: [u32; 2] = [5, 15];
@@ -84,7 +84,7 @@ fn of_platform() -> Result<Vec<Check>> {
         .map_while(|part| part.parse::<u32>().ok());
     let kernel = match numbers.ge(OLDEST_KERNEL) {
         true => Ok(format!("Linux {release}")),
-        false => Err(Need::Kernel.unmet("rely on this kernel", format!("it is {release}"))),
+        false => Err(Prerequisite::Kernel.unmet("rely on this kernel", format!("it is {release}"))),
     };
     let device = namespaces::open_fuse_device().map(|_| "can be opened".to_owned());
     let full_mode = super::trial::starts(Mode::Namespaces)

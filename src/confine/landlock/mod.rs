@@ -12,9 +12,9 @@ use landlock::{
     RulesetAttr, RulesetCreatedAttr, Scope,
 };
 
-use super::direct::{self, Places, unenforceable};
-use super::remedy::Need;
-use super::seccomp::{self, Network, Sockets};
+use super::direct::{self, OwnPlaces, unenforceable};
+use super::remedy::Prerequisite;
+use super::seccomp::{self, NetworkFilter, Sockets};
 use super::{Mode, PLAIN_DEVICES};
 use crate::policy::{Net, Policy};
 use crate::sys::process::privilege;
@@ -29,7 +29,7 @@ const PATH_SOCKETS: u32 = 9;
 const TERMINAL_DEVICES: [&str; 3] = ["/dev/tty", "/dev/ptmx", "/dev/pts"];
 
 /// The rules of one session.
-pub struct Plan {
+pub struct LandlockPlan {
     abi: u32,
     readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
@@ -44,8 +44,8 @@ pub struct Plan {
 /// This kernel's ABI version, if it is enough.
 pub fn check_kernel() -> Result<u32> {
     match privilege::landlock_abi() {
-        0 => Err(Need::Landlock.unmet("use Landlock", "this kernel does not offer it")),
-        abi if abi < MOVES => Err(Need::Landlock.unmet(
+        0 => Err(Prerequisite::Landlock.unmet("use Landlock", "this kernel does not offer it")),
+        abi if abi < MOVES => Err(Prerequisite::Landlock.unmet(
             "use Landlock",
             "this kernel's version forbids every move between directories",
         )),
@@ -53,8 +53,8 @@ pub fn check_kernel() -> Result<u32> {
     }
 }
 
-impl Plan {
-    pub fn new(policy: &Policy, places: &Places, staged: bool) -> Result<Plan> {
+impl LandlockPlan {
+    pub fn new(policy: &Policy, places: &OwnPlaces, staged: bool) -> Result<LandlockPlan> {
         let abi = check_kernel()?;
         direct::check_options(Mode::Landlock, policy, staged)?;
         let filtered = filtered_sockets(policy, abi)?;
@@ -66,7 +66,7 @@ impl Plan {
         let devices = PLAIN_DEVICES.iter().chain(&TERMINAL_DEVICES);
         let mut usable: Vec<PathBuf> = devices.map(PathBuf::from).collect();
         usable.extend(places.terminals.iter().chain([&places.channel]).cloned());
-        Ok(Plan {
+        Ok(LandlockPlan {
             abi,
             readable,
             writable,
@@ -79,7 +79,7 @@ impl Plan {
 
     /// Whether the supervisor has to make the session's connections.
     pub fn needs_broker(&self) -> bool {
-        self.filtered.network == Network::Brokered
+        self.filtered.network == NetworkFilter::Brokered
     }
 
     /// Confines this process and all that it starts. The mirror must be mounted by now.
@@ -139,16 +139,16 @@ fn applicable(path: &Path, abi: ABI) -> BitFlags<AccessFs> {
 
 fn filtered_sockets(policy: &Policy, abi: u32) -> Result<Sockets> {
     let network = match policy.net() {
-        Net::Open => Network::Open,
-        Net::Closed(hosts) if hosts.is_empty() => Network::Closed,
-        Net::Closed(_) => Network::Brokered,
+        Net::Open => NetworkFilter::Open,
+        Net::Closed(hosts) if hosts.is_empty() => NetworkFilter::Closed,
+        Net::Closed(_) => NetworkFilter::Brokered,
     };
     let why_close_unix = match network {
         _ if abi < PATH_SOCKETS => {
             Some("on this kernel it can only close all Unix sockets or none")
         }
         // The broker would connect them with the supervisor's rights, which Landlock does not limit.
-        Network::Brokered => {
+        NetworkFilter::Brokered => {
             Some("with a list of hosts (--net, review) it closes all Unix sockets")
         }
         _ => None,
@@ -183,7 +183,7 @@ fn gaps(abi: u32, sockets: Sockets) -> Vec<String> {
             "no Unix socket can be opened, not even between the session's own processes",
         ),
         (
-            sockets.network != Network::Open,
+            sockets.network != NetworkFilter::Open,
             "with the network closed, Landlock mode lets no server listen, not even on loopback",
         ),
     ];
@@ -198,7 +198,7 @@ mod tests {
     #[test]
     fn each_older_kernel_names_more_gaps() {
         let count = |abi| {
-            let (close_unix, network) = (abi < PATH_SOCKETS, Network::Open);
+            let (close_unix, network) = (abi < PATH_SOCKETS, NetworkFilter::Open);
             gaps(
                 abi,
                 Sockets {

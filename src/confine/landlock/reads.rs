@@ -10,7 +10,7 @@ use crate::confine::Mode;
 use crate::confine::direct::{reaches_into, unenforceable};
 use crate::policy::{Effect, Pattern, Policy, Segment};
 
-struct Survey<'a> {
+struct ReadableWalk<'a> {
     policy: &'a Policy,
     hides: Vec<&'a Pattern>,
     exceptions: Vec<&'a Pattern>,
@@ -21,7 +21,7 @@ struct Survey<'a> {
 
 /// Files and directories that together hold everything but the hidden paths.
 pub fn all_but_hidden(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
-    let mut survey = Survey {
+    let mut walk = ReadableWalk {
         policy,
         hides: Vec::new(),
         exceptions: Vec::new(),
@@ -33,29 +33,29 @@ pub fn all_but_hidden(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Pa
         match clause.effect {
             Effect::Private | Effect::Hide | Effect::BuiltinHide => {}
             Effect::Uncover | Effect::Unprotect => {
-                survey.exceptions.push(pattern);
+                walk.exceptions.push(pattern);
                 continue;
             }
             _ => continue,
         }
         if pattern.root.starts_with(policy.repo()) {
-            survey.close_repo = true;
+            walk.close_repo = true;
         } else if clause.by_user && pattern.rest.contains(&Segment::AnyDepth) {
             let why = "outside the repo it cannot hide a name at any depth";
             return Err(unenforceable(Mode::Landlock, &clause.rule.text, why));
         } else if clause.by_user || pattern.root.exists() {
-            survey.hides.push(pattern);
+            walk.hides.push(pattern);
         }
     }
-    if survey.close_repo {
+    if walk.close_repo {
         let note = "the repo holds hidden files, so it can be read through its mirror only";
         notes.push(note.to_owned());
     }
-    survey.visit(Path::new("/"));
-    Ok(survey.readable)
+    walk.visit(Path::new("/"));
+    Ok(walk.readable)
 }
 
-impl Survey<'_> {
+impl ReadableWalk<'_> {
     fn visit(&mut self, path: &Path) {
         // A symlink's target has a place of its own in the tree.
         let Some(metadata) = path.symlink_metadata().ok().filter(|it| !it.is_symlink()) else {

@@ -63,23 +63,23 @@ pub struct Lane {
 
 /// The lanes of one session, each after those that it lies in.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
-    pub lanes: Vec<Lane>,
-    /// Where this layout differs from what a user would assume.
+pub struct Lanes {
+    pub all: Vec<Lane>,
+    /// Where these differ from what a user would assume.
     pub notes: Vec<String>,
 }
 
-impl Layout {
+impl Lanes {
     /// `program` is the command's executable; `visible` are further paths that the command must
     /// find where they are on the host.
-    pub fn plan(policy: &Policy, program: Option<&Path>, visible: &[PathBuf]) -> Result<Layout> {
-        let mut layout = Layout::default();
-        layout.add_private(policy, visible)?;
-        layout.add_read_only(policy, program);
+    pub fn plan(policy: &Policy, program: Option<&Path>, visible: &[PathBuf]) -> Result<Lanes> {
+        let mut lanes = Lanes::default();
+        lanes.add_private(policy, visible)?;
+        lanes.add_read_only(policy, program);
         for dir in policy.fast_dirs() {
             vetting::check_fast(policy, dir)
                 .with_context(|| format!("--fast {} cannot be a lane", printable(dir)))?;
-            layout.add(dir, LaneKind::Fast);
+            lanes.add(dir, LaneKind::Fast);
         }
         for socket in policy.sockets() {
             let cannot_open = || format!("--socket {} cannot be opened", printable(socket));
@@ -89,22 +89,22 @@ impl Layout {
                 "{}: it is not a socket",
                 cannot_open()
             );
-            layout.add(socket, LaneKind::Socket);
+            lanes.add(socket, LaneKind::Socket);
         }
-        layout.lanes.sort();
-        layout.lanes.dedup();
-        Ok(layout)
+        lanes.all.sort();
+        lanes.all.dedup();
+        Ok(lanes)
     }
 
     /// Every mount point, whether or not the mirror lies beneath it.
     pub fn mount_points(&self) -> Vec<PathBuf> {
-        let lanes = self.lanes.iter().map(|lane| lane.path.clone());
+        let lanes = self.all.iter().map(|lane| lane.path.clone());
         lanes.chain(KERNEL.map(PathBuf::from)).collect()
     }
 
     /// What the lane that `path` lies in means for it, if it lies in one.
     pub fn describe(&self, path: &Path) -> Option<Ungated> {
-        let lane = self.lanes.iter().rfind(|lane| path.starts_with(&lane.path));
+        let lane = self.all.iter().rfind(|lane| path.starts_with(&lane.path));
         let (root, meaning) = match lane.map(|lane| (lane.path.as_path(), lane.kind)) {
             Some((_, LaneKind::MountedBack)) => return None,
             Some((root, LaneKind::Private)) => (root, "the session's own, discarded at the end"),
@@ -133,14 +133,14 @@ impl Layout {
     }
 
     pub fn temp_dir(&self) -> Option<&'static Path> {
-        let private = || self.lanes.iter().filter(|it| it.kind == LaneKind::Private);
+        let private = || self.all.iter().filter(|it| it.kind == LaneKind::Private);
         let is_private = |dir: &&Path| private().any(|lane| lane.path == *dir);
         PRIVATE.map(Path::new).into_iter().find(is_private)
     }
 
     fn add(&mut self, path: &Path, kind: LaneKind) {
         let path = path.to_owned();
-        self.lanes.push(Lane { path, kind });
+        self.all.push(Lane { path, kind });
     }
 
     /// Adds those of `paths` that lie in none of the others.

@@ -19,12 +19,12 @@ use nix::sched::CloneFlags;
 use nix::unistd::{Pid, getegid, geteuid};
 
 pub use devices::SESSION_FILES;
-pub use lanes::Layout;
+pub use lanes::Lanes;
 pub use root::Root;
 
 use super::landlock::SCOPES;
-use super::remedy::Need;
-use super::seccomp::{self, Network, Sockets};
+use super::remedy::Prerequisite;
+use super::seccomp::{self, NetworkFilter, Sockets};
 use crate::sys::process::mount::{Access, Tree};
 use crate::sys::process::privilege;
 
@@ -49,7 +49,7 @@ pub fn unshare(own_network: bool) -> Result<()> {
     let mut flags = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC;
     flags.set(CloneFlags::CLONE_NEWNET, own_network);
     nix::sched::unshare(flags).map_err(|errno| {
-        Need::UserNamespaces.unmet("create user namespaces", io::Error::from(errno))
+        Prerequisite::UserNamespaces.unmet("create user namespaces", io::Error::from(errno))
     })
 }
 
@@ -68,7 +68,7 @@ pub fn map_ids(child: Pid) -> Result<bool> {
         write("setgroups", "deny")?;
         Ok(map("uid_map", geteuid().as_raw())? & map("gid_map", getegid().as_raw())?)
     };
-    map_both().map_err(|error: io::Error| Need::IdMap.unmet("write the uid map", error))
+    map_both().map_err(|error: io::Error| Prerequisite::IdMap.unmet("write the uid map", error))
 }
 
 /// Maps each id that this process's own namespace has to itself.
@@ -87,13 +87,13 @@ fn identity_map(file: &str) -> io::Result<String> {
 pub fn detach_mounts() -> Result<()> {
     let flags = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
     mount(None::<&str>, "/", None::<&str>, flags, None::<&str>).map_err(|errno| {
-        Need::UserNamespaces.unmet("mount in a user namespace", io::Error::from(errno))
+        Prerequisite::UserNamespaces.unmet("mount in a user namespace", io::Error::from(errno))
     })
 }
 
 pub fn open_fuse_device() -> Result<File> {
     let device = File::options().read(true).write(true).open("/dev/fuse");
-    device.map_err(|error| Need::FuseDevice.unmet("open /dev/fuse", error))
+    device.map_err(|error| Prerequisite::FuseDevice.unmet("open /dev/fuse", error))
 }
 
 /// Mounts the mirror at `mountpoint`. Requests carry ids from the caller's pid namespace, so this
@@ -108,7 +108,7 @@ pub fn mount_mirror(device: &File, mountpoint: &Path) -> Result<()> {
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     let (source, kind) = (Some("writeward"), Some("fuse"));
     mount(source, mountpoint, kind, flags, Some(options.as_str())).map_err(|errno| {
-        Need::UserNamespaces.unmet("mount FUSE in a user namespace", io::Error::from(errno))
+        Prerequisite::UserNamespaces.unmet("mount FUSE in a user namespace", io::Error::from(errno))
     })
 }
 
@@ -136,8 +136,8 @@ pub fn restrict(own_network: bool) -> Result<()> {
     let sockets = Sockets {
         close_unix: false,
         network: match own_network {
-            true => Network::OwnNamespace,
-            false => Network::Open,
+            true => NetworkFilter::OwnNamespace,
+            false => NetworkFilter::Open,
         },
     };
     seccomp::install(sockets).map(drop)

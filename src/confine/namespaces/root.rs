@@ -13,8 +13,8 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Pid, geteuid, pivot_root};
 
 use super::devices;
-use super::lanes::{Lane, LaneKind, Layout};
-use crate::confine::remedy::Need;
+use super::lanes::{Lane, LaneKind, Lanes};
+use crate::confine::remedy::Prerequisite;
 use crate::sys::process::mount::{Access, Tree};
 use crate::text::printable;
 
@@ -26,7 +26,7 @@ const HANDLE: &str = "/dev/writeward/.mirror";
 
 /// What is needed to build the session's view of the tree.
 pub struct Root<'a> {
-    pub layout: &'a Layout,
+    pub lanes: &'a Lanes,
     /// Where the mirror is mounted so far.
     pub mountpoint: &'a Path,
     /// A directory on disk for the private lanes.
@@ -45,13 +45,13 @@ impl Root<'_> {
         let failed = |lane: &Lane| format!("cannot lay the lane {}", printable(&lane.path));
         // Parts of the mirror have to be copied before a private lane covers them.
         let mut trees = Vec::new();
-        for lane in &self.layout.lanes {
+        for lane in &self.lanes.all {
             trees.push(self.source(lane).with_context(|| failed(lane))?);
         }
         let dev = self.inside("/dev".as_ref());
         let held = devices::fill(&dev, self.terminals, self.session_files)
             .context("cannot set up a minimal /dev")?;
-        for (lane, tree) in self.layout.lanes.iter().zip(trees) {
+        for (lane, tree) in self.lanes.all.iter().zip(trees) {
             self.attach(lane, tree).with_context(|| failed(lane))?;
         }
         self.mount_handle()
@@ -88,14 +88,14 @@ impl Root<'_> {
             }
         };
         tree.map_err(|error| match error.raw_os_error() {
-            Some(libc::ENOSYS) => Need::Kernel.unmet("make a bind mount", error),
+            Some(libc::ENOSYS) => Prerequisite::Kernel.unmet("make a bind mount", error),
             _ => error.into(),
         })
     }
 
     fn attach(&self, lane: &Lane, tree: Tree) -> io::Result<()> {
         let target = self.inside(&lane.path);
-        let beneath = (self.layout.lanes.iter())
+        let beneath = (self.lanes.all.iter())
             .take_while(|other| *other != lane)
             .filter(|other| lane.path.starts_with(&other.path))
             .last();
@@ -128,7 +128,7 @@ impl Root<'_> {
         let proc = self.inside("/proc".as_ref());
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | proc_time_flags();
         mount(Some("proc"), &proc, Some("proc"), flags, None::<&str>).map_err(|errno| {
-            Need::FreshProc.unmet("mount a fresh /proc", io::Error::from(errno))
+            Prerequisite::FreshProc.unmet("mount a fresh /proc", io::Error::from(errno))
         })?;
         // Where the file is missing, `gaps` has said so.
         let _ = fs::write(self.inside(LAST_PID.as_ref()), self.supervisor.to_string());

@@ -13,12 +13,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use profile::Network;
+pub use profile::Reach;
 pub use reports::Reports;
 
 use super::Mode;
-use super::direct::{self, Places};
-use super::remedy::Need;
+use super::direct::{self, OwnPlaces};
+use super::remedy::Prerequisite;
 use crate::policy::Policy;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
@@ -30,33 +30,33 @@ const GAPS: [&str; 2] = [
 ];
 
 /// The rules of one session.
-pub struct Plan {
-    profile: profile::Profile,
+pub struct SeatbeltPlan {
+    profile: profile::SandboxProfile,
     /// What stays open.
     pub notes: Vec<String>,
 }
 
 pub fn check_system() -> Result<()> {
     (Path::new(SANDBOX_EXEC).metadata().map(drop))
-        .map_err(|error| Need::Seatbelt.unmet(&format!("find {SANDBOX_EXEC}"), error))
+        .map_err(|error| Prerequisite::Seatbelt.unmet(&format!("find {SANDBOX_EXEC}"), error))
 }
 
-impl Plan {
+impl SeatbeltPlan {
     /// `tag` marks this session's reports.
     pub fn new(
         policy: &Policy,
-        places: &Places,
+        places: &OwnPlaces,
         staged: bool,
-        network: &Network,
+        network: &Reach,
         tag: &str,
-    ) -> Result<Plan> {
+    ) -> Result<SeatbeltPlan> {
         direct::check_options(Mode::Seatbelt, policy, staged)?;
         let mut notes = GAPS.map(str::to_owned).to_vec();
-        if !matches!(network, Network::Open) {
+        if !matches!(network, Reach::Open) {
             notes.push("of loopback, only the listed ports can be reached".to_owned());
         }
         let profile = profile::build(policy, places, network, tag)?;
-        Ok(Plan { profile, notes })
+        Ok(SeatbeltPlan { profile, notes })
     }
 
     /// The program and the leading arguments that run a command under this plan.

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::regex::{self, Spelling};
 use crate::confine::Mode;
-use crate::confine::direct::{self, Places, reaches_into, unenforceable};
+use crate::confine::direct::{self, OwnPlaces, reaches_into, unenforceable};
 use crate::policy::{Effect, PROTECTED_NAMES, Pattern, Policy, Segment};
 
 const BASE: &str = include_str!("base.sb");
@@ -34,23 +34,28 @@ const GIT_CONTROLS: [&str; 5] = [
     "info/attributes",
 ];
 
-pub enum Network {
+pub enum Reach {
     Open,
     /// Only these ports of loopback: the proxy's, and those that the policy lists.
     Ports(Vec<u16>),
 }
 
-pub struct Profile {
+pub struct SandboxProfile {
     pub text: String,
     parameters: Vec<OsString>,
     /// Makes a rule's reports recognisable as this session's.
     tagged: String,
 }
 
-pub fn build(policy: &Policy, places: &Places, network: &Network, tag: &str) -> Result<Profile> {
+pub fn build(
+    policy: &Policy,
+    places: &OwnPlaces,
+    network: &Reach,
+    tag: &str,
+) -> Result<SandboxProfile> {
     ensure_nothing_to_ask(policy)?;
     let tagged = format!("(with message \"{tag}\")");
-    let mut profile = Profile {
+    let mut profile = SandboxProfile {
         text: format!("(version 1)\n(deny default {tagged})\n{BASE}"),
         parameters: Vec::new(),
         tagged,
@@ -76,7 +81,7 @@ fn ensure_nothing_to_ask(policy: &Policy) -> Result<()> {
     Ok(())
 }
 
-impl Profile {
+impl SandboxProfile {
     /// The arguments for `-D`.
     pub fn definitions(&self) -> impl Iterator<Item = OsString> {
         self.parameters.iter().enumerate().map(|(number, value)| {
@@ -149,7 +154,7 @@ impl Profile {
     }
 
     /// Last, because some of them lie in the state directory.
-    fn open_own_places(&mut self, places: &Places) {
+    fn open_own_places(&mut self, places: &OwnPlaces) {
         let view = self.path("subpath", &places.view);
         let temp = self.path("subpath", &places.temp);
         let channel = self.path("subpath", &places.channel);
@@ -173,12 +178,12 @@ impl Profile {
         self.rule("deny file-ioctl", &["(ioctl-command TIOCSTI)".to_owned()]);
     }
 
-    fn connect(&mut self, policy: &Policy, network: &Network) {
+    fn connect(&mut self, policy: &Policy, network: &Reach) {
         let sockets = policy.sockets().iter();
         let mut reachable: Vec<String> = sockets.map(|it| self.path("literal", it)).collect();
         match network {
-            Network::Open => self.text += OPEN_NETWORK,
-            Network::Ports(ports) => {
+            Reach::Open => self.text += OPEN_NETWORK,
+            Reach::Ports(ports) => {
                 reachable.extend(
                     ports
                         .iter()

@@ -29,7 +29,7 @@ pub struct Reports {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Report {
+struct SeatbeltReport {
     program: String,
     pid: u32,
     allowed: bool,
@@ -38,7 +38,7 @@ struct Report {
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct LogLine {
     #[serde(rename = "eventMessage")]
     message: String,
     #[serde(rename = "processID")]
@@ -88,7 +88,7 @@ impl Drop for Reports {
     }
 }
 
-impl Report {
+impl SeatbeltReport {
     fn log(&self, gate: &Gate) {
         let pid = Some(self.pid);
         let caller = Caller::new(pid, pid, Some(self.program.clone().into()), Vec::new());
@@ -114,9 +114,9 @@ impl Report {
 }
 
 /// Reads a line whose message is like `Sandbox: sh(41) deny(1) file-write-create /x`, then the tag.
-fn parse(line: &str, tag: &str) -> Option<Report> {
+fn parse(line: &str, tag: &str) -> Option<SeatbeltReport> {
     // Any process can write to the system log, but only the kernel has pid 0.
-    let line = serde_json::from_str::<Line>(line)
+    let line = serde_json::from_str::<LogLine>(line)
         .ok()
         .filter(|it| it.sender == 0)?;
     let message = line.message.trim_end().strip_suffix(tag)?;
@@ -140,7 +140,7 @@ fn parse(line: &str, tag: &str) -> Option<Report> {
         "network-outbound" => Op::Connect,
         _ => return None,
     };
-    Some(Report {
+    Some(SeatbeltReport {
         program: program.to_owned(),
         pid: pid.parse().ok()?,
         allowed: verdict.starts_with("allow"),
@@ -153,7 +153,7 @@ fn parse(line: &str, tag: &str) -> Option<Report> {
 mod tests {
     use super::*;
 
-    fn read(message: &str, sender: u32) -> Option<Report> {
+    fn read(message: &str, sender: u32) -> Option<SeatbeltReport> {
         let line = serde_json::json!({"eventMessage": message, "processID": sender});
         parse(&line.to_string(), "TAG")
     }
@@ -162,7 +162,7 @@ mod tests {
     fn a_report_gives_its_caller_operation_and_path() {
         let message =
             "Sandbox: Code Helper (GPU)(41) deny(1) file-write-create /a (b) allow c\nTAG";
-        let expected = Report {
+        let expected = SeatbeltReport {
             program: "Code Helper (GPU)".to_owned(),
             pid: 41,
             allowed: false,

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::profile::{self, Network, Profile};
+use super::profile::{self, Reach, SandboxProfile};
 use super::regex::tests::matches;
-use crate::confine::direct::Places;
+use crate::confine::direct::OwnPlaces;
 use crate::policy::Site;
 
 const WRITE: &str = "file-write-data";
@@ -59,7 +59,7 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn new<'a>(site: &'a Site, options: &str) -> Model<'a> {
-        let profile = build(site, options, &Network::Open).unwrap();
+        let profile = build(site, options, &Reach::Open).unwrap();
         let parameters = profile.definitions().map(|definition| {
             let (name, value) = definition.to_str().unwrap().split_once('=').unwrap();
             (name.to_owned(), value.to_owned())
@@ -107,8 +107,8 @@ impl Model<'_> {
     }
 }
 
-fn build(site: &Site, options: &str, network: &Network) -> anyhow::Result<Profile> {
-    let places = Places {
+fn build(site: &Site, options: &str, network: &Reach) -> anyhow::Result<SandboxProfile> {
+    let places = OwnPlaces {
         view: site.path("~/state/view"),
         temp: site.path("~/temp"),
         brief: site.path("~/state/brief"),
@@ -182,7 +182,7 @@ fn hidden_files_can_be_listed_but_not_read() {
 #[test]
 fn no_path_is_part_of_the_text() {
     let site = Site::new();
-    let profile = build(&site, r#"--write ~/odd")(allow"#, &Network::Open).unwrap();
+    let profile = build(&site, r#"--write ~/odd")(allow"#, &Reach::Open).unwrap();
     assert!(
         !profile.text.contains("odd") && !profile.text.contains(site.path("~").to_str().unwrap())
     );
@@ -195,7 +195,7 @@ fn no_path_is_part_of_the_text() {
 
 #[test]
 fn a_closed_network_leaves_only_its_ports() {
-    let text = build(&Site::new(), "", &Network::Ports(vec![3128]))
+    let text = build(&Site::new(), "", &Reach::Ports(vec![3128]))
         .unwrap()
         .text;
     assert!(text.contains(r#"(remote tcp "localhost:3128")"#));
@@ -205,8 +205,8 @@ fn a_closed_network_leaves_only_its_ports() {
 #[test]
 fn a_question_outside_the_repo_cannot_be_enforced() {
     let site = Site::new();
-    assert!(build(&site, "--ask src --write ~/notes", &Network::Open).is_ok());
-    let error = build(&site, "--ask ~/notes/x --write ~/notes", &Network::Open)
+    assert!(build(&site, "--ask src --write ~/notes", &Reach::Open).is_ok());
+    let error = build(&site, "--ask ~/notes/x --write ~/notes", &Reach::Open)
         .err()
         .unwrap();
     assert!(error.to_string().contains("cannot enforce"), "{error}");

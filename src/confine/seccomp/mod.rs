@@ -19,11 +19,11 @@ const SOCKET_TYPE_MASK: u32 = 0xf;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sockets {
     pub close_unix: bool,
-    pub network: Network,
+    pub network: NetworkFilter,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Network {
+pub enum NetworkFilter {
     #[default]
     Open,
     /// A network namespace closes every family but vsock, which reaches the hypervisor from it.
@@ -37,7 +37,7 @@ pub enum Network {
 pub fn install(sockets: Sockets) -> Result<Option<OwnedFd>> {
     let program = filter(sockets);
     match sockets.network {
-        Network::Brokered => seccomp::install_with_listener(&program).map(Some).context(
+        NetworkFilter::Brokered => seccomp::install_with_listener(&program).map(Some).context(
             "cannot hand connections to the supervisor, as when an outer sandbox supervises \
              system calls already; use `--net off` or `--net open`",
         ),
@@ -69,7 +69,7 @@ fn filter_table(table: &Table, sockets: Sockets) -> Program {
     if sockets != Sockets::default() {
         rules.push(when_any(table.opaque, refuse(ENOSYS)));
     }
-    if sockets.network == Network::Brokered {
+    if sockets.network == NetworkFilter::Brokered {
         rules.push(brokered::filter_calls(table));
     }
     [rules.concat(), allow()].concat()
@@ -87,10 +87,10 @@ fn filter_socket(sockets: Sockets) -> Program {
         false => allow(),
     };
     let others = match sockets.network {
-        Network::Open => allow(),
-        Network::OwnNamespace => [when(libc::AF_VSOCK, refuse(EACCES)), allow()].concat(),
-        Network::Brokered => brokered::filter_socket(),
-        Network::Closed => refuse(EACCES),
+        NetworkFilter::Open => allow(),
+        NetworkFilter::OwnNamespace => [when(libc::AF_VSOCK, refuse(EACCES)), allow()].concat(),
+        NetworkFilter::Brokered => brokered::filter_socket(),
+        NetworkFilter::Closed => refuse(EACCES),
     };
     [
         load_argument(0),
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn every_jump_of_every_filter_lands_inside_it() {
-        use Network::*;
+        use NetworkFilter::*;
         for network in [Open, OwnNamespace, Brokered, Closed] {
             for close_unix in [false, true] {
                 let program = filter(Sockets {

@@ -113,7 +113,7 @@ impl Channel {
     }
 
     /// The supervisor's end, or `None` if the session has no channel.
-    pub(super) fn listen(&self) -> Result<Option<Listener>> {
+    pub(super) fn listen(&self) -> Result<Option<ChannelListener>> {
         if !self.dir.exists() {
             return Ok(None);
         }
@@ -123,19 +123,19 @@ impl Channel {
             let file = OpenOptions::new().read(true).write(true).open(&path);
             file.with_context(|| format!("cannot open the channel {}", printable(&path)))
         };
-        Ok(Some(Listener {
+        Ok(Some(ChannelListener {
             requests: BufReader::new(open(REQUESTS)?),
             replies: open(REPLIES)?,
         }))
     }
 }
 
-pub(super) struct Listener {
+pub(super) struct ChannelListener {
     requests: BufReader<File>,
     replies: File,
 }
 
-impl Listener {
+impl ChannelListener {
     /// Answers inquiries for good, and passes over whatever else arrives.
     pub fn serve(mut self, answer: impl Fn(Inquiry) -> Result<String>) {
         loop {

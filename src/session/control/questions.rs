@@ -16,16 +16,16 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_PENDING: usize = 64;
 const NOBODY_WATCHES: &str = "nobody is running `writeward watch`";
 
-type Respond = Box<dyn FnOnce(Answer) + Send>;
+type Deliver = Box<dyn FnOnce(Answer) + Send>;
 
 struct Pending {
     question: Question,
-    respond: Respond,
+    respond: Deliver,
     deadline: Instant,
 }
 
 #[derive(Default)]
-struct State {
+struct Waiting {
     /// Oldest first, which is also the order of the deadlines.
     pending: VecDeque<Pending>,
     watchers: usize,
@@ -34,7 +34,7 @@ struct State {
 
 /// An answer runs the operation that waited for it, so none is given while the lock is held.
 pub struct Questions {
-    state: Mutex<State>,
+    state: Mutex<Waiting>,
     changed: Condvar,
     patience: Duration,
 }
@@ -130,7 +130,7 @@ impl Questions {
 }
 
 impl Approver for Questions {
-    fn ask(&self, question: Question, respond: Respond) {
+    fn ask(&self, question: Question, respond: Deliver) {
         let mut state = self.state.lock();
         let why = if state.closed || state.watchers == 0 {
             NOBODY_WATCHES.to_owned()

@@ -8,37 +8,41 @@ use nix::unistd::Pid;
 
 use super::Fence;
 use crate::confine::Mode;
-use crate::confine::direct::Places;
-use crate::confine::landlock::Plan;
-use crate::confine::remedy::Need;
+use crate::confine::direct::OwnPlaces;
+use crate::confine::landlock::LandlockPlan;
+use crate::confine::remedy::Prerequisite;
 use crate::gate::Gate;
 use crate::net::{self, Broker};
-use crate::session::command::Command;
+use crate::session::command::GuardedCommand;
 use crate::session::guard::Draft;
 use crate::session::link::Link;
 
 struct Landlock {
-    plan: Plan,
+    plan: LandlockPlan,
     /// The command's process sends the filter's listener through this.
     to_broker: Option<Link>,
-    network: Option<Network>,
+    network: Option<BrokeredNetwork>,
 }
 
-struct Network {
+struct BrokeredNetwork {
     listeners: net::Listeners,
     broker: Broker,
     from_command: Link,
 }
 
-pub fn build(draft: &mut Draft, places: &Places, command: &mut Command) -> Result<Box<dyn Fence>> {
-    let plan = Plan::new(&draft.policy, places, draft.record.staged)?;
+pub fn build(
+    draft: &mut Draft,
+    places: &OwnPlaces,
+    command: &mut GuardedCommand,
+) -> Result<Box<dyn Fence>> {
+    let plan = LandlockPlan::new(&draft.policy, places, draft.record.staged)?;
     let (mut to_broker, mut network) = (None, None);
     if let Some(hosts) = net::Plan::new(&draft.policy).filter(|_| plan.needs_broker()) {
         let listeners = hosts.listen_on_host()?;
         command.set_all(listeners.variables());
         let (from_command, theirs) = Link::pair()?;
         to_broker = Some(theirs);
-        network = Some(Network {
+        network = Some(BrokeredNetwork {
             broker: Broker::new(&hosts, &listeners)?,
             listeners,
             from_command,
@@ -65,7 +69,7 @@ impl Fence for Landlock {
         self.to_broker = None;
         let step = "make the session's connections, as a list of hosts needs in Landlock mode";
         (Broker::check_reach(init, descriptor))
-            .map_err(|errno| Need::Tracing.unmet(step, std::io::Error::from(errno)))
+            .map_err(|errno| Prerequisite::Tracing.unmet(step, std::io::Error::from(errno)))
     }
 
     fn serve(&mut self, gate: &Arc<Gate>) -> Result<()> {

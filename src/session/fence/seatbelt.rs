@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::Fence;
 use crate::confine::Mode;
-use crate::confine::direct::Places;
-use crate::confine::seatbelt::{self, Network, Plan, Reports};
+use crate::confine::direct::OwnPlaces;
+use crate::confine::seatbelt::{self, Reach, Reports, SeatbeltPlan};
 use crate::gate::Gate;
 use crate::net;
-use crate::session::command::Command;
+use crate::session::command::GuardedCommand;
 use crate::session::guard::Draft;
 
 struct Seatbelt {
@@ -18,17 +18,21 @@ struct Seatbelt {
     reports: Option<Reports>,
 }
 
-pub fn build(draft: &mut Draft, places: &Places, command: &mut Command) -> Result<Box<dyn Fence>> {
+pub fn build(
+    draft: &mut Draft,
+    places: &OwnPlaces,
+    command: &mut GuardedCommand,
+) -> Result<Box<dyn Fence>> {
     seatbelt::check_system()?;
-    let (mut network, mut proxy) = (Network::Open, None);
+    let (mut network, mut proxy) = (Reach::Open, None);
     if let Some(plan) = net::Plan::new(&draft.policy) {
         let listeners = proxy.insert(plan.listen_on_host()?);
         command.set_all(listeners.variables());
         let forwards = plan.forwards().iter().map(|address| address.port());
-        network = Network::Ports(forwards.chain([listeners.port()]).collect());
+        network = Reach::Ports(forwards.chain([listeners.port()]).collect());
     }
     let tag = format!("writeward-{}", draft.record.id);
-    let plan = Plan::new(&draft.policy, places, draft.record.staged, &network, &tag)?;
+    let plan = SeatbeltPlan::new(&draft.policy, places, draft.record.staged, &network, &tag)?;
     command.wrap(plan.wrapper());
     draft.record.confinement = Mode::Seatbelt.name().to_owned();
     draft.record.notes = plan.notes;

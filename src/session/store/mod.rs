@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-pub use record::{Claim, Kind, Record};
+pub use record::{Kind, Record, SessionLock};
 pub use removal::remove_tree;
 pub use selector::Selector;
 
@@ -69,7 +69,7 @@ impl Store {
 
     /// Gives `record` an id and a directory. It is live while the claim is held, and is listed
     /// once it has been saved.
-    pub fn create(&self, record: &mut Record) -> Result<Claim> {
+    pub fn create(&self, record: &mut Record) -> Result<SessionLock> {
         loop {
             let id = new_id(record.started);
             let dir = self.sessions_dir().join(&id);

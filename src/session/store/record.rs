@@ -70,7 +70,7 @@ pub struct Record {
 
 /// Makes a session live. The kernel lets go of it however the holder ends.
 #[derive(Debug)]
-pub struct Claim {
+pub struct SessionLock {
     _lock: File,
 }
 
@@ -194,14 +194,14 @@ impl Record {
     }
 
     /// Takes the session for this process alone. Fails if it is live.
-    pub fn claim(&self) -> Result<Claim> {
+    pub fn claim(&self) -> Result<SessionLock> {
         let path = self.dir.join(LOCK_FILE);
         let cannot_lock = || format!("cannot lock {}", printable(&path));
         let lock = File::create(&path).with_context(cannot_lock)?;
         // `is_live` elsewhere holds the lock for an instant.
         for _ in 0..20 {
             match lock.try_lock() {
-                Ok(()) => return Ok(Claim { _lock: lock }),
+                Ok(()) => return Ok(SessionLock { _lock: lock }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
             }

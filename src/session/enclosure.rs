@@ -1,0 +1,54 @@
+//! What the supervisor and each way of confining a command know of each other.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::command::GuardedCommand;
+use super::control::{self, Channel};
+use super::guard::{Draft, Guard, Shape};
+use super::link::Link;
+use super::stdio::Stdio;
+use crate::text::printable;
+
+const BRIEF_VARIABLE: &str = "WRITEWARD_BRIEF";
+
+/// The files through which a command learns of its session.
+pub struct SessionFiles {
+    pub brief: PathBuf,
+    pub channel: PathBuf,
+}
+
+/// One way of confining the command, from the moment that its init has been forked.
+pub trait Enclosure {
+    fn link(&self) -> &Link;
+    fn shape(&self) -> Shape;
+    /// Serves the mirror, and returns once only the command is missing.
+    fn serve(&mut self, guard: &Guard) -> Result<()>;
+    /// Called once the command has ended. Returns when none of its processes is left.
+    fn empty(&mut self);
+}
+
+pub type Enclosed = (Box<dyn Enclosure>, Stdio);
+
+impl SessionFiles {
+    pub fn create(draft: &Draft) -> Result<SessionFiles> {
+        let dir = draft.record.private_dir();
+        let brief = dir.join("brief.md");
+        let write = || -> io::Result<()> {
+            fs::create_dir(&dir)?;
+            fs::write(&brief, draft.policy.brief())
+        };
+        write().with_context(|| format!("cannot write {}", printable(&brief)))?;
+        let channel = Channel::create(&draft.record)?;
+        Ok(SessionFiles { brief, channel })
+    }
+
+    /// Names the files in the command's environment, at the paths where it will find them.
+    pub fn tell(&self, command: &mut GuardedCommand) {
+        command.set(BRIEF_VARIABLE, &self.brief);
+        command.set(control::CHANNEL_VARIABLE, &self.channel);
+    }
+}
