@@ -3,6 +3,7 @@
 //! The command line is the product's interface; the library exposes only its entry point.
 
 mod address;
+mod advice;
 mod audit;
 mod changes;
 mod cli;
@@ -13,9 +14,11 @@ mod fuse;
 pub mod fuzzing;
 mod gate;
 mod journal;
+mod load;
 mod mirror;
 mod net;
 mod policy;
+mod protect;
 mod session;
 #[allow(unsafe_code)]
 mod sys;

@@ -343,3 +343,10 @@ fn a_commit_is_signed_by_gpg_with_the_grant_that_the_summary_names() {
     world.works(grant, commit);
     world.sh("git cat-file commit HEAD").stdout_has("gpgsig");
 }
+
+#[test]
+fn asking_why_changes_no_later_verdict() {
+    let world = World::new();
+    world.works("", "writeward why b/config; git init -q --bare b");
+    assert!(world.exists("b/HEAD"));
+}

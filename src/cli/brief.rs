@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::policy_choice::PolicyChoice;
+use crate::advice::Adviser;
 
 /// Print the policy in words, for an agent's prompt
 ///
@@ -23,7 +24,7 @@ pub struct BriefArgs {
 pub fn brief(args: BriefArgs) -> Result<ExitCode> {
     let text = match args.policy.enclosing_session() {
         Some(session) => session.brief()?,
-        None => args.policy.load()?.brief(),
+        None => Adviser::ahead(&args.policy.load()?).brief(),
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)

@@ -3,6 +3,7 @@
 mod approval;
 mod connect;
 mod denial;
+mod facts;
 mod judge;
 mod lease;
 mod operation;
@@ -10,6 +11,7 @@ mod owner;
 mod permit;
 mod privilege;
 mod request;
+mod sightings;
 #[cfg(test)]
 mod tests;
 mod tickets;
@@ -22,11 +24,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use nix::errno::Errno;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
+use crate::advice::Adviser;
 use crate::audit::{Caller, Callers, Event, Log, Op};
 use crate::journal::{Effect, Journal};
 use crate::policy::{Policy, Rule};
 use denial::{Denial, Halt};
+use facts::{SessionFacts, Surveyed};
 use permit::Sharing;
+use sightings::Sightings;
 use tickets::Tickets;
 
 pub use approval::{Answer, Approver, Question};
@@ -40,6 +45,7 @@ pub struct Gate {
     policy: RwLock<Arc<Policy>>,
     /// Rises when the policy changes, so that open descriptors are judged again.
     revision: AtomicU64,
+    sightings: Sightings,
     log: Arc<Log>,
     callers: Callers,
     journal: Option<Arc<Journal>>,
@@ -69,6 +75,7 @@ impl Gate {
         Self {
             policy: RwLock::new(Arc::new(policy)),
             revision: AtomicU64::new(0),
+            sightings: Sightings::default(),
             log,
             callers: Callers::new(),
             journal,
@@ -80,6 +87,11 @@ impl Gate {
 
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.read().clone()
+    }
+
+    /// The real disk and what the session has done so far, for a question that changes nothing.
+    pub fn facts(&self) -> SessionFacts<'_> {
+        SessionFacts::on_disk(&self.sightings)
     }
 
     /// When this returns, nothing that only the old policy allowed is still under way.
@@ -147,10 +159,13 @@ impl Gate {
             to,
             caller: &caller,
         };
-        let allowed = judge::judge(&policy, survey, &request).map_err(|halt| match halt {
-            Halt::Denied(denial) => self.refuse(attempt, &denial),
-            Halt::Failed(errno) => errno,
-        })?;
+        let tree = Surveyed(survey);
+        let facts = SessionFacts::new(&tree, &self.sightings);
+        let allowed =
+            judge::judge(&policy, survey, &facts, &request).map_err(|halt| match halt {
+                Halt::Denied(denial) => self.refuse(attempt, &denial),
+                Halt::Failed(errno) => errno,
+            })?;
         self.require_consent(attempt, &allowed.asks, request.who)?;
 
         let mut permit = Permit::new(request.path, request.operation);
@@ -268,7 +283,9 @@ impl Gate {
 
     fn refuse(&self, attempt: Attempt, denial: &Denial) -> Errno {
         let policy = self.policy();
-        let remedy = denial.rule.map(|rule| policy.remedy(&denial.path, rule));
+        let remedy = denial
+            .rule
+            .map(|rule| Adviser::new(&policy, &self.facts()).remedy(&denial.path, rule));
         self.record(&Event {
             // Tools answer EXDEV by copying, so nothing has gone wrong for them.
             expected: denial.errno == Errno::EXDEV || policy.expects(&denial.path),

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use super::{Answer, Operation, Question};
 use crate::audit::{Caller, Op};
-use crate::sys::fs::{Kind, Stat};
+use crate::sys::fs::{self, Kind, Stat};
 
 /// Who is waiting for an operation.
 #[derive(Clone, Debug, Default)]
@@ -92,5 +92,8 @@ pub trait Survey {
     fn contents(&self, path: &Path) -> Result<File>;
     fn real_contents(&self, path: &Path) -> Result<File>;
     fn real_kind(&self, path: &Path) -> Result<Kind>;
+    fn real_link(&self, path: &Path) -> Result<PathBuf> {
+        fs::read_link(path).map(PathBuf::from)
+    }
     fn real_children(&self, directory: &Path) -> Result<Vec<(OsString, Kind)>>;
 }

@@ -1,7 +1,7 @@
 //! A policy's rules on paths, in the form that every layer is reduced to.
 
 use super::pattern::Pattern;
-use super::verdict::{Rule, RuleKind};
+use super::verdict::{Cause, Rule, RuleId};
 
 /// One anchored pattern and what it does.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub enum Effect {
     Uncover,
     ReadOnly,
     Deny,
-    /// Built-in protection of a fixed place. `checkout` adds the names that hold at any depth.
+    /// Built-in protection of a fixed place. `protect` adds the names that hold at any depth.
     Protect,
     /// Git's global configuration, which only a grant of exactly that file opens.
     ProtectUnlessNamed,
@@ -87,28 +87,92 @@ impl Effect {
         Effect::GRANTS.contains(&self)
     }
 
-    /// The kind of the verdicts that this effect decides.
-    pub fn kind(self) -> RuleKind {
+    /// The cause of the verdicts that this effect decides.
+    pub fn cause(self) -> Cause {
         use Effect::*;
         match self {
-            Private | Own => RuleKind::OwnFiles,
-            Hide | BuiltinHide => RuleKind::Hide,
-            ReadOnly => RuleKind::ReadOnly,
-            Deny | Anchor => RuleKind::Deny,
+            Private | Own => Cause::OwnFiles,
+            Hide => Cause::Hide,
+            BuiltinHide => Cause::Credential,
+            ReadOnly => Cause::ReadOnly,
+            Deny => Cause::Deny,
+            Anchor => Cause::Redirect,
             Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir | ShadowGitDir | Link => {
-                RuleKind::Protection
+                Cause::Protection
             }
-            Revoked | Narrowed | Excluded => RuleKind::OutsideWriteSet,
+            Revoked => Cause::Revoked,
+            Narrowed | Excluded => Cause::Narrowed,
             Uncover | Unprotect | Scope | Grant | State | EmptyDir | EmptyFile | Live
-            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo => RuleKind::WriteSet,
+            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo => Cause::WriteSet,
         }
     }
+
+    #[allow(dead_code, reason = "the backends are about to match it")]
+    pub fn duty(self) -> Duty {
+        use Effect::*;
+        let closed = |hidden, own| Duty::Close { hidden, own };
+        match self {
+            Scope | Grant | State | Live => Duty::Grant,
+            Private => closed(true, true),
+            Own => closed(false, true),
+            Hide => closed(true, false),
+            ReadOnly | Deny => closed(false, false),
+            BuiltinHide => Duty::HideCredential,
+            Uncover => Duty::Uncover,
+            Unprotect => Duty::Unprotect,
+            Protect | VetClaudeState => Duty::Protect,
+            ProtectUnlessNamed => Duty::ProtectUnlessNamed,
+            Seal => Duty::Seal,
+            GitDir => Duty::GuardGitDir,
+            ShadowGitDir => Duty::GuardShadowGitDir,
+            Narrowed => Duty::Narrow,
+            Within => Duty::KeepWithin,
+            Ask => Duty::Ask,
+            EmptyDir | EmptyFile | Revoked | GitGrant | Excluded | Beside | Scratch | Anchor
+            | Link | Expect | NoUndo => Duty::MirrorOnly,
+        }
+    }
+}
+
+/// What an effect asks of a confinement backend, in the places that the mirror does not serve.
+///
+/// Match it without a wildcard, so that a new duty is either enforced or reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Grant,
+    /// Never writable, nor readable if it is `hidden`. It is `own` if it is writeward's.
+    Close {
+        hidden: bool,
+        own: bool,
+    },
+    /// Neither readable nor writable, unless it is uncovered or unprotected.
+    HideCredential,
+    Uncover,
+    Unprotect,
+    /// Not writable, unless it is unprotected.
+    Protect,
+    /// The same, but a grant of exactly this path opens it too.
+    ProtectUnlessNamed,
+    /// Matches may be added, but those that predate the session stay as they are.
+    Seal,
+    /// Git's state in it is writable, and what git would run is not.
+    GuardGitDir,
+    /// The same, for a git directory that an agent makes among its state.
+    GuardShadowGitDir,
+    /// Not writable, but for what is kept within.
+    Narrow,
+    KeepWithin,
+    /// A write waits for a person.
+    Ask,
+    /// It only shapes what the mirror does with a path.
+    MirrorOnly,
 }
 
 impl Clause {
     pub fn new(effect: Effect, pattern: Pattern, text: impl Into<String>, by_user: bool) -> Clause {
         let rule = Rule {
-            kind: effect.kind(),
+            id: RuleId::of((effect, &pattern)),
+            cause: effect.cause(),
             text: text.into(),
         };
         Clause {
@@ -120,8 +184,18 @@ impl Clause {
         }
     }
 
-    /// A clause with this one's source.
+    /// A clause that follows from this one's rule.
     pub fn derive(&self, effect: Effect, pattern: Pattern) -> Clause {
-        Clause::new(effect, pattern, &self.rule.text, self.by_user)
+        let cause = effect.cause();
+        Clause {
+            effect,
+            pattern,
+            rule: Rule {
+                cause,
+                ..self.rule.clone()
+            },
+            by_user: self.by_user,
+            directory: false,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Act, Policy, glob};
+use super::{Policy, glob};
 use crate::text::printable;
 
 /// What `review` drops unless it is kept, whatever the case.
@@ -19,6 +19,8 @@ pub struct VariableRules {
     pub hide: Vec<OsString>,
     pub keep: Vec<OsString>,
     pub added: Vec<(OsString, OsString)>,
+    /// Added unless the variable is set already.
+    pub defaults: Vec<(OsString, OsString)>,
 }
 
 pub struct Environment {
@@ -32,15 +34,11 @@ impl Policy {
     pub fn environment(&self, vars: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
         let (dropped, mut vars): (Vec<_>, Vec<_>) =
             vars.into_iter().partition(|(name, _)| self.drops(name));
-        vars.extend(self.layout.variables.added.iter().cloned());
-        // Spares `git status` an attempt on the index that could only be refused.
-        let index_lock = self.layout.places.git_dirs[0]
-            .as_ref()
-            .map(|git| git.private.join("index.lock"));
-        if index_lock.is_some_and(|lock| self.refuses(&lock, Act::CreateFile))
-            && !vars.iter().any(|(name, _)| name == "GIT_OPTIONAL_LOCKS")
-        {
-            vars.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        vars.extend(self.setup.variables.added.iter().cloned());
+        for (name, value) in &self.setup.variables.defaults {
+            if !vars.iter().any(|(given, _)| given == name) {
+                vars.push((name.clone(), value.clone()));
+            }
         }
         let mut dropped: Vec<String> = dropped.iter().map(|(name, _)| printable(name)).collect();
         dropped.sort();
@@ -48,7 +46,7 @@ impl Policy {
     }
 
     fn drops(&self, name: &OsStr) -> bool {
-        let rules = &self.layout.variables;
+        let rules = &self.setup.variables;
         let listed = |patterns: &[OsString]| {
             patterns
                 .iter()
@@ -60,6 +58,6 @@ impl Policy {
                 .iter()
                 .any(|shape| glob::matches(shape.as_bytes(), name.as_bytes()))
         };
-        listed(&rules.hide) || self.layout.review && is_secret() && !listed(&rules.keep)
+        listed(&rules.hide) || self.setup.review && is_secret() && !listed(&rules.keep)
     }
 }

@@ -7,17 +7,12 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 
 use super::Policy;
-use super::verdict::{Outcome, Rule, RuleKind, Verdict};
+use super::verdict::{Cause, Outcome, Rule, Verdict};
 use crate::text::shell_word;
 
-static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule {
-    kind: RuleKind::WriteSet,
-    text: "the network is open".into(),
-});
-static UNLISTED: LazyLock<Rule> = LazyLock::new(|| Rule {
-    kind: RuleKind::OutsideWriteSet,
-    text: "not a listed host".into(),
-});
+static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule::fixed(Cause::WriteSet, "the network is open"));
+static UNLISTED: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Cause::OutsideWriteSet, "not a listed host"));
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Net {
@@ -80,10 +75,7 @@ impl HostRule {
             host,
             port,
             address,
-            rule: Rule {
-                kind: RuleKind::WriteSet,
-                text: rule_text,
-            },
+            rule: Rule::fixed(Cause::WriteSet, rule_text),
         })
     }
 
@@ -137,7 +129,7 @@ impl fmt::Display for HostRule {
 
 impl Net {
     /// What both allow.
-    pub(super) fn intersect(&self, limit: &Net) -> Net {
+    pub fn intersect(&self, limit: &Net) -> Net {
         match (self, limit) {
             (Net::Open, other) | (other, Net::Open) => other.clone(),
             (Net::Closed(ours), Net::Closed(theirs)) => Net::Closed(
@@ -149,7 +141,7 @@ impl Net {
     }
 
     /// Whether `limit` allows all that this does.
-    pub(super) fn is_within(&self, limit: &Net) -> bool {
+    pub fn is_within(&self, limit: &Net) -> bool {
         match (self, limit) {
             (_, Net::Open) => true,
             (Net::Open, _) => false,
@@ -165,13 +157,13 @@ impl Net {
 impl Policy {
     /// Whether a refused connection to `host` is left out of the summary.
     pub fn expects_host(&self, host: &str) -> bool {
-        self.layout.expected_hosts.contains(&normalize(host).0)
+        self.setup.expected_hosts.contains(&normalize(host).0)
     }
 
     /// What would allow `destination`, which is `HOST:PORT`, and keep the hosts that are listed.
     pub fn host_remedy(&self, destination: &str) -> String {
         let wanted = Net::Closed(Vec::from_iter(HostRule::parse(destination, String::new())));
-        let mut bounds = self.layout.net_bounds.iter();
+        let mut bounds = self.setup.net_bounds.iter();
         let host = shell_word(destination);
         match bounds.find(|bound| !wanted.is_within(&bound.net)) {
             Some(NetBound {

@@ -5,47 +5,33 @@ use std::sync::LazyLock;
 
 use super::Policy;
 use super::clause::Effect;
+use super::facts::{Evidence, Facts, Presence};
 use super::index::{Hits, Subject};
 use super::scratch;
-use super::verdict::{Act, Outcome, Rule, RuleKind, Verdict, Vetting};
+use super::verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
-/// How the text of every rule of kind `OutsideWriteSet` starts.
+/// How the text of every rule that leaves a path out of the write set starts.
 pub const OUTSIDE_WRITE_SET: &str = "outside the write set";
 
-static OUTSIDE: LazyLock<Rule> = LazyLock::new(|| Rule {
-    kind: RuleKind::OutsideWriteSet,
-    text: OUTSIDE_WRITE_SET.into(),
-});
-static BESIDE: LazyLock<Rule> = LazyLock::new(|| Rule {
-    kind: RuleKind::WriteSet,
-    text: "scratch file beside a writable file".into(),
-});
-
-impl<'policy> Verdict<'policy> {
-    pub(super) fn new(outcome: Outcome, rule: &'policy Rule) -> Self {
-        Verdict { outcome, rule }
-    }
-
-    pub(super) fn deny(rule: &'policy Rule) -> Self {
-        Verdict::new(Outcome::Deny, rule)
-    }
-}
-
-impl Act {
-    /// Whether the act gives a name to something.
-    pub(super) fn places(self) -> bool {
-        matches!(
-            self,
-            Act::CreateFile | Act::PlaceFile | Act::PlaceDirectory | Act::PlaceSpecial
-        )
-    }
-}
+static OUTSIDE: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Cause::OutsideWriteSet, OUTSIDE_WRITE_SET));
+static BESIDE: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Cause::WriteSet, "scratch file beside a writable file"));
 
 impl Policy {
     /// The verdict for `act` on `path`, which is absolute and free of symlinks.
-    pub fn judge(&self, path: &Path, act: Act) -> Verdict<'_> {
+    pub fn verdict(&self, act: Act, path: &Path, facts: &dyn Facts) -> Verdict<'_> {
+        let evidence = Evidence::new(facts);
+        let mut verdict = self.weigh(act, path, &evidence);
+        if verdict.outcome != Outcome::Deny {
+            verdict.claims = evidence.into_claims();
+        }
+        verdict
+    }
+
+    fn weigh(&self, act: Act, path: &Path, evidence: &Evidence) -> Verdict<'_> {
         self.index.with(path, |subject, hits| {
-            let verdict = self.decide(subject, hits, act);
+            let verdict = self.decide(subject, hits, act, evidence);
             match (
                 verdict.outcome,
                 hits.covering(Effect::Ask),
@@ -53,8 +39,12 @@ impl Policy {
             ) {
                 (Outcome::Allow, Some(rule), _) => Verdict::new(Outcome::Ask, rule),
                 (Outcome::Deny, _, Some(rule)) if act.places() && hits.exact(Effect::Scratch) => {
-                    match verdict.rule.kind {
-                        RuleKind::OwnFiles | RuleKind::Hide | RuleKind::Deny => verdict,
+                    match verdict.rule.cause {
+                        Cause::OwnFiles
+                        | Cause::Hide
+                        | Cause::Credential
+                        | Cause::Deny
+                        | Cause::Redirect => verdict,
                         _ if act == Act::PlaceSpecial => verdict,
                         _ => Verdict::new(Outcome::Scratch, rule),
                     }
@@ -62,15 +52,6 @@ impl Policy {
                 _ => verdict,
             }
         })
-    }
-
-    /// Whether the file at `path` may be written in place, with no question and no vetting.
-    pub fn is_freely_writable(&self, path: &Path) -> bool {
-        self.judge(path, Act::Modify).outcome == Outcome::Allow
-    }
-
-    pub fn refuses(&self, path: &Path, act: Act) -> bool {
-        self.judge(path, act).outcome == Outcome::Deny
     }
 
     /// The rule that keeps `path` from being read.
@@ -100,34 +81,34 @@ impl Policy {
     }
 
     /// Whether the write set takes in `act` on `path`, whatever may outrank that.
-    pub(super) fn is_granted(&self, path: &Path, act: Act) -> bool {
+    pub fn is_granted(&self, path: &Path, act: Act) -> bool {
         self.index
             .with(path, |subject, hits| self.grant(subject, hits, act).is_ok())
     }
 
-    pub(super) fn in_working_dir(&self, subject: &Subject) -> bool {
+    pub fn in_working_dir(&self, subject: &Subject) -> bool {
         self.working_dirs()
             .iter()
             .any(|dir| subject.depth_of(dir).is_some())
     }
 
-    fn decide<'a>(&'a self, subject: &Subject, hits: &Hits<'a>, act: Act) -> Verdict<'a> {
+    fn decide<'a>(
+        &'a self,
+        subject: &Subject,
+        hits: &Hits<'a>,
+        act: Act,
+        evidence: &Evidence,
+    ) -> Verdict<'a> {
         if let Some(rule) = restriction(hits).or_else(|| replaced_ancestor(hits, act)) {
             return Verdict::deny(rule);
         }
-        let condition = self.protection(subject, hits, act);
-        if let Some(
-            refusal @ Verdict {
-                outcome: Outcome::Deny,
-                ..
-            },
-        ) = condition
-        {
-            return refusal;
+        let condition = self.protection(subject, hits, act, evidence);
+        if let Some(refusal) = condition.as_ref().filter(|it| it.outcome == Outcome::Deny) {
+            return Verdict::deny(refusal.rule);
         }
         match self.grant(subject, hits, act) {
             Ok(rule) => condition.unwrap_or(Verdict::new(Outcome::Allow, rule)),
-            Err(_) if condition.is_none() && self.is_scratch(subject, act) => {
+            Err(_) if condition.is_none() && self.is_scratch(subject, act, evidence) => {
                 Verdict::new(Outcome::Scratch, &BESIDE)
             }
             Err(rule) => Verdict::deny(rule),
@@ -140,6 +121,7 @@ impl Policy {
         subject: &Subject,
         hits: &Hits<'a>,
         act: Act,
+        evidence: &Evidence,
     ) -> Option<Verdict<'a>> {
         if hits.covered(Effect::Unprotect) {
             return None;
@@ -163,11 +145,11 @@ impl Policy {
             });
         }
         if let Some(depth) = hits.depth(Effect::Seal)
-            && !self.sightings.is_new(subject.prefix(depth))
+            && !evidence.is_new(subject.prefix(depth))
         {
             return hits.covering(Effect::Seal).map(Verdict::deny);
         }
-        self.checkout_protection(subject, hits, act)
+        (self.protection)(self, evidence, subject, hits, act)
     }
 
     /// The rule that puts the path in the write set, or the one that leaves it out.
@@ -217,7 +199,7 @@ impl Policy {
     }
 
     /// Whether the path has a temp-shaped name and lies beside a writable file.
-    fn is_scratch(&self, subject: &Subject, act: Act) -> bool {
+    fn is_scratch(&self, subject: &Subject, act: Act, evidence: &Evidence) -> bool {
         let (Some(dir), Some(name)) = (subject.path.parent(), subject.path.file_name()) else {
             return false;
         };
@@ -236,7 +218,9 @@ impl Policy {
                 .chain(
                     scratch::saved_through(subject.path).filter(|_| scratch::is_temp_shaped(name)),
                 )
-                .any(|file| granted_by_name(&file) && !file.is_dir())
+                .any(|file| {
+                    granted_by_name(&file) && evidence.presence(&file) != Presence::Directory
+                })
     }
 }
 

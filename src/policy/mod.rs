@@ -1,121 +1,114 @@
 //! Patterns, layers and profiles, turned into verdicts.
 //!
-//! `load` reduces every layer to a list of clauses. `index` finds those that bear on a path, and
-//! `judge` applies the order of precedence to them.
+//! Every layer is reduced to a list of clauses. `index` finds those that bear on a path, and
+//! `judge` applies the order of precedence to them. Nothing here touches the disk or keeps state:
+//! what a verdict needs to know comes through [`Facts`].
 
 #![forbid(unsafe_code)]
 
-mod brief;
-mod checkout;
 mod clause;
 mod environment;
-mod explain;
-mod flags;
-mod fold;
-mod git;
-mod glob;
-mod hosts;
+mod facts;
+pub mod fold;
+mod former;
+pub mod glob;
+pub mod hosts;
 mod index;
 mod judge;
-mod lanes;
-mod links;
-mod live;
-mod load;
-mod need;
-mod pattern;
-mod remedy;
-mod save;
-mod scratch;
-mod sightings;
-#[cfg(test)]
-mod tests;
-mod trie;
+mod landmarks;
+pub mod pattern;
+pub mod scratch;
+pub mod symlinks;
+pub mod trie;
 mod verdict;
-mod vet;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use checkout::PROTECTED_NAMES;
+#[allow(unused_imports, reason = "the backends are about to match it")]
+pub use clause::Duty;
 pub use clause::{Clause, Effect};
-pub use explain::Ungated;
-pub use flags::{Flags, Launch};
+pub use environment::VariableRules;
+pub use facts::{Claim, Evidence, Facts, MAX_FACT_BYTES, Presence, Sighting};
+pub use former::*;
 pub use hosts::Net;
+pub use index::{Hits, Index, Subject};
 pub use judge::OUTSIDE_WRITE_SET;
-pub use load::{REPO_POLICY, find_repo, load, real_path};
-pub use need::{GRANT_THE_FILE_INSTEAD, Needs};
+pub use landmarks::{GitDirs, Landmarks};
 pub use pattern::{Pattern, Segment};
-#[cfg(test)]
-pub use tests::Site;
-pub use verdict::{Act, Outcome, Rule, Vetting};
+pub use verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
 /// Everything that a session may and may not do. Cheap to clone.
 #[derive(Clone)]
 pub struct Policy {
-    index: Arc<index::Index>,
-    layout: Arc<Layout>,
-    sightings: Arc<sightings::Sightings>,
+    pub index: Arc<Index>,
+    pub setup: Arc<Setup>,
+    pub protection: Protection,
 }
 
+/// The built-in protection that no pattern can state: what it refuses, or the condition that it sets.
+pub type Protection = fn(&Policy, &Evidence, &Subject, &Hits, Act) -> Option<Verdict<'static>>;
+
 /// The part of a policy that a live grant leaves as it is.
-struct Layout {
-    places: load::Places,
+pub struct Setup {
+    pub places: Landmarks,
     /// Those of the working directories, shared and per worktree.
-    git_dirs: Vec<PathBuf>,
-    outside_git_dirs: Vec<PathBuf>,
-    fast_dirs: Vec<PathBuf>,
-    sockets: Vec<PathBuf>,
-    net: Net,
-    net_bounds: Vec<hosts::NetBound>,
-    expected_hosts: Vec<String>,
-    variables: environment::VariableRules,
-    review: bool,
+    pub git_dirs: Vec<PathBuf>,
+    pub outside_git_dirs: Vec<PathBuf>,
+    pub fast_dirs: Vec<PathBuf>,
+    pub sockets: Vec<PathBuf>,
+    pub net: Net,
+    pub net_bounds: Vec<hosts::NetBound>,
+    pub expected_hosts: Vec<String>,
+    pub variables: VariableRules,
+    pub review: bool,
     /// A file or a profile narrows the write set in the repo, which a `--write` there would replace.
-    is_scoped_by_file: bool,
-    profiles: Vec<String>,
-    warnings: Vec<String>,
-    user_policy: PathBuf,
+    pub is_scoped_by_file: bool,
+    pub profiles: Vec<String>,
+    pub warnings: Vec<String>,
+    pub user_policy: PathBuf,
 }
 
 impl Policy {
     pub fn repo(&self) -> &Path {
-        self.layout.places.repo()
+        self.setup.places.repo()
     }
 
     pub fn home(&self) -> &Path {
-        &self.layout.places.home
+        &self.setup.places.home
     }
 
     /// The repo, then the added directories.
     pub fn working_dirs(&self) -> &[PathBuf] {
-        &self.layout.places.working_dirs
+        &self.setup.places.working_dirs
     }
 
     /// The git directories that a linked worktree or a submodule has outside the working directories.
     pub fn outside_git_dirs(&self) -> &[PathBuf] {
-        &self.layout.outside_git_dirs
+        &self.setup.outside_git_dirs
     }
 
     pub fn fast_dirs(&self) -> &[PathBuf] {
-        &self.layout.fast_dirs
+        &self.setup.fast_dirs
     }
 
     pub fn sockets(&self) -> &[PathBuf] {
-        &self.layout.sockets
+        &self.setup.sockets
     }
 
     pub fn net(&self) -> &Net {
-        &self.layout.net
+        &self.setup.net
     }
 
     /// The names of the profiles in force.
     pub fn profiles(&self) -> &[String] {
-        &self.layout.profiles
+        &self.setup.profiles
     }
 
     /// What was ignored while loading, and why.
     pub fn warnings(&self) -> &[String] {
-        &self.layout.warnings
+        &self.setup.warnings
     }
 
     /// Every rule on paths, but for `PROTECTED_NAMES` beneath the top of a working directory and
@@ -131,9 +124,14 @@ impl Policy {
             .filter(|clause| clause.effect.grants())
     }
 
-    fn with_clauses(&self, clauses: Vec<Clause>) -> Policy {
+    /// The pattern that names `path` alone in a grant.
+    pub fn pattern_for(&self, path: &Path) -> OsString {
+        Pattern::literal(path).spelled(self.repo(), self.home())
+    }
+
+    pub fn with_clauses(&self, clauses: Vec<Clause>) -> Policy {
         Policy {
-            index: Arc::new(index::Index::new(clauses, self.index.folding.clone())),
+            index: Arc::new(Index::new(clauses, self.index.folding.clone())),
             ..self.clone()
         }
     }

@@ -1,5 +1,9 @@
 //! What the policy is asked, and what it answers.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use super::facts::Claim;
+
 /// What an operation would do to one path.
 ///
 /// A rename is a removal at one end and a placement at the other, for every entry that moves.
@@ -22,10 +26,12 @@ pub enum Act {
 }
 
 /// The answer for one act on one path.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Verdict<'policy> {
     pub outcome: Outcome,
     pub rule: &'policy Rule,
+    /// What must be remembered if the act goes ahead.
+    pub claims: Vec<Claim>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +39,7 @@ pub enum Outcome {
     Allow,
     /// Allowed once a person agrees.
     Ask,
-    /// Allowed if the finished contents pass `Policy::vet`. Only for `Modify`, `CreateFile` and
+    /// Allowed if the finished contents pass `protect::vet`. Only for `Modify`, `CreateFile` and
     /// `PlaceFile`.
     Vet(Vetting),
     /// Allowed inside the session only. Only for acts that make or place an entry.
@@ -56,18 +62,81 @@ pub enum Vetting {
 /// The reason for a verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    pub kind: RuleKind,
-    /// The log's `rule` field: the pattern and its source.
+    pub id: RuleId,
+    pub cause: Cause,
+    /// The log's `rule` field: the pattern and its source. It is for people, and no code reads it.
     pub text: String,
 }
 
+/// Shared by all the clauses that follow from one written pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RuleKind {
+pub struct RuleId(u64);
+
+/// What kind of rule decided, and so what would change the verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
     OwnFiles,
     Hide,
+    /// Hidden by default.
+    Credential,
     ReadOnly,
     Deny,
+    /// A symlink at the root of a grant would redirect it.
+    Redirect,
     Protection,
     WriteSet,
+    /// No grant covers it.
     OutsideWriteSet,
+    /// The repo's own policy leaves it out.
+    Narrowed,
+    Revoked,
+}
+
+impl RuleId {
+    pub fn of(origin: impl Hash) -> RuleId {
+        RuleId(BuildHasherDefault::<DefaultHasher>::new().hash_one(origin))
+    }
+}
+
+impl Rule {
+    /// A rule that is the same in every policy, and so is known by its `text`.
+    pub fn fixed(cause: Cause, text: impl Into<String>) -> Rule {
+        let text = text.into();
+        let id = RuleId::of(&text);
+        Rule { id, cause, text }
+    }
+}
+
+impl Cause {
+    /// Whether the path is left out of the write set, as against restricted.
+    pub fn is_outside_write_set(self) -> bool {
+        matches!(
+            self,
+            Cause::OutsideWriteSet | Cause::Narrowed | Cause::Revoked
+        )
+    }
+}
+
+impl<'policy> Verdict<'policy> {
+    pub fn new(outcome: Outcome, rule: &'policy Rule) -> Self {
+        Verdict {
+            outcome,
+            rule,
+            claims: Vec::new(),
+        }
+    }
+
+    pub fn deny(rule: &'policy Rule) -> Self {
+        Verdict::new(Outcome::Deny, rule)
+    }
+}
+
+impl Act {
+    /// Whether the act gives a name to something.
+    pub fn places(self) -> bool {
+        matches!(
+            self,
+            Act::CreateFile | Act::PlaceFile | Act::PlaceDirectory | Act::PlaceSpecial
+        )
+    }
 }

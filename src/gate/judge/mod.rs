@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::denial::{Denial, Halt};
+use super::facts::SessionFacts;
 use super::permit::Sharing;
 use super::privilege::lent_power;
 use super::{Attribute, Contents, Gate, Operation, Request, Route, Survey};
-use crate::policy::{Act, Outcome, Policy, Rule, Vetting};
+use crate::policy::{Act, Outcome, Policy, Rule, Verdict, Vetting};
 use crate::sys::fs::{Kind, Stat};
 
 pub(super) const SCRATCH_RULE: &str = "scratch file";
@@ -29,18 +30,25 @@ type Result<'p, T> = std::result::Result<T, Halt<'p>>;
 impl Gate {
     /// Whether the file at `path` may be written in place, with no question and no vetting.
     pub(crate) fn is_freely_writable(&self, path: &Path) -> bool {
-        self.policy().is_freely_writable(path)
+        self.outcome(Act::Modify, path) == Outcome::Allow
+    }
+
+    /// What `act` would meet now. Asking commits nothing.
+    pub(crate) fn outcome(&self, act: Act, path: &Path) -> Outcome {
+        self.policy().verdict(act, path, &self.facts()).outcome
     }
 }
 
 pub(super) fn judge<'p>(
     policy: &'p Policy,
     survey: &dyn Survey,
+    facts: &SessionFacts,
     request: &Request,
 ) -> Result<'p, Allowed<'p>> {
     let mut judge = Judge {
         policy,
         survey,
+        facts,
         rule: SCRATCH_RULE,
         sharing: Sharing::None,
         asks: Vec::new(),
@@ -65,6 +73,7 @@ pub(super) fn judge<'p>(
 struct Judge<'p, 's> {
     policy: &'p Policy,
     survey: &'s dyn Survey,
+    facts: &'s SessionFacts<'s>,
     /// The rule that allowed the last path named.
     rule: &'p str,
     sharing: Sharing,
@@ -130,9 +139,13 @@ impl<'p> Judge<'p, '_> {
         }
     }
 
+    fn verdict(&self, act: Act, path: &Path) -> Verdict<'p> {
+        self.facts.judge(self.policy, act, path)
+    }
+
     /// Asks the policy about one act on one path.
     fn ask_policy(&mut self, path: &Path, act: Act) -> Result<'p, (Placement<'p>, &'p Rule)> {
-        let verdict = self.policy.judge(path, act);
+        let verdict = self.verdict(act, path);
         let placement = match verdict.outcome {
             Outcome::Deny => return Err(Denial::by_rule(path, verdict.rule).into()),
             Outcome::Allow => Placement::Real,
@@ -206,7 +219,7 @@ impl<'p> Judge<'p, '_> {
             && request
                 .other_names
                 .iter()
-                .all(|name| self.policy.is_freely_writable(name))
+                .all(|name| self.verdict(Act::Modify, name).outcome == Outcome::Allow)
         {
             self.sharing = Sharing::Only(subject.identity);
             Ok(Route::Direct)

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use super::{Judge, Placement, Result};
 use crate::gate::Route;
 use crate::gate::denial::{Denial, Halt};
-use crate::policy::Act;
+use crate::policy::{Act, Outcome};
 use crate::sys::fs::{Kind, RenameMode};
 use crate::text::printable;
 
@@ -15,8 +15,11 @@ impl<'p> Judge<'p, '_> {
     pub(super) fn link(&mut self, from: &Path, to: &Path, kind: Kind) -> Result<'p, Route> {
         let placement = self.place(to, placing(kind))?;
         let from_scratch = self.survey.is_scratch(from);
-        if !from_scratch && !self.policy.is_freely_writable(from) {
-            let denial = Denial::by_rule(from, self.policy.judge(from, Act::Modify).rule);
+        if !from_scratch
+            && let source = self.verdict(Act::Modify, from)
+            && source.outcome != Outcome::Allow
+        {
+            let denial = Denial::by_rule(from, source.rule);
             return Err(Denial {
                 errno: Errno::EXDEV,
                 ..denial

@@ -44,8 +44,8 @@ impl<'p> Judge<'p, '_> {
             opened => Some(read(&opened?)?),
         };
         let new = read(new)?;
-        self.policy
-            .vet(how, path, old.as_deref(), &new)
+        self.facts
+            .vet(self.policy, how, path, old.as_deref(), &new)
             .map_err(|why| refuse(&why))?;
         Ok(new)
     }

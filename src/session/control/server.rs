@@ -15,8 +15,8 @@ use super::grants::{Grants, Lanes};
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
 use super::{Channel, peer};
+use crate::advice::{Adviser, Ungated};
 use crate::gate::{Answer, Approver, Gate, Question};
-use crate::policy::Ungated;
 use crate::session::store::Record;
 
 const MAX_CONNECTIONS: usize = 32;
@@ -177,12 +177,13 @@ struct Informer {
 
 impl Informer {
     fn answer(&self, inquiry: Inquiry) -> Result<String> {
+        let (policy, facts) = (self.gate.policy(), self.gate.facts());
         match inquiry {
             Inquiry::Why { path } => {
                 let path = self.record.unmirrored(path);
-                Ok(self.gate.policy().explain(&path, (self.lanes)(&path)))
+                Ok(Adviser::new(&policy, &facts).explain(&path, (self.lanes)(&path)))
             }
-            Inquiry::Brief => Ok(self.gate.policy().brief()),
+            Inquiry::Brief => Ok(Adviser::new(&policy, &facts).brief()),
             Inquiry::Checkpoint { name } => checkpoint(&self.gate, name),
         }
     }

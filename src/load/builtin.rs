@@ -1,0 +1,222 @@
+//! The clauses that come from writeward itself: its own files, built-in protection and profiles.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Surroundings;
+use super::compile::Compiler;
+use super::git;
+use super::layer::{Item, Key, Source};
+use super::profile::Profile;
+use crate::policy::pattern::Pattern;
+use crate::policy::{Clause, Effect};
+use crate::protect::{protected_names, protection_rule};
+
+impl Compiler<'_> {
+    pub fn own_file(&mut self, effect: Effect, path: &Path) {
+        let text = format!("writeward's own files: {}", self.places.short(path));
+        self.restrict_place(&Clause::new(effect, Pattern::literal(path), text, false));
+    }
+
+    pub fn protect(&mut self, pattern: Pattern, what: &str) {
+        self.restrict(&Clause::new(
+            Effect::Protect,
+            pattern,
+            protection_rule(what).text,
+            false,
+        ));
+    }
+
+    /// Protects the top of each working directory, where symlinks can be followed now, and git's files.
+    pub fn protect_working_dirs(&mut self) {
+        let places = self.places;
+        for (dir, git_dirs) in places.working_dirs.iter().zip(&places.git_dirs) {
+            for (name, segments) in protected_names() {
+                self.protect(Pattern::beneath(dir, &segments), name);
+            }
+            let found = git_dirs
+                .iter()
+                .flat_map(|git| [git.common.clone(), git.private.clone()]);
+            for git_dir in found.chain([dir.join(".git")]) {
+                let text = protection_rule("git directory").text;
+                self.restrict_place(&Clause::new(
+                    Effect::GitDir,
+                    Pattern::literal(git_dir),
+                    text,
+                    false,
+                ));
+            }
+            let mut configs = places.git_configs.clone();
+            configs.push("/etc/gitconfig".into());
+            if let Some(git) = git_dirs {
+                configs.extend([
+                    git.common.join("config"),
+                    git.private.join("config.worktree"),
+                ]);
+                self.protect_link_targets(&git.common);
+            }
+            for (key, target) in git::configured_paths(&configs, dir, &places.home) {
+                // The usual way to switch hooks off.
+                if target == Path::new("/dev/null") {
+                    continue;
+                }
+                // Husky's generated hooks in `.husky/_` run the scripts beside that directory.
+                let target = target
+                    .parent()
+                    .filter(|_| target.ends_with(".husky/_"))
+                    .unwrap_or(&target);
+                self.protect(Pattern::literal(target), &format!("git's {key}"));
+            }
+        }
+        for config in &places.git_configs {
+            let text = protection_rule("git's global config").text;
+            self.restrict(&Clause::new(
+                Effect::ProtectUnlessNamed,
+                Pattern::literal(config),
+                text,
+                false,
+            ));
+        }
+    }
+
+    /// The rules for git directories cover the links themselves.
+    fn protect_link_targets(&mut self, git_dir: &Path) {
+        for name in ["hooks", "config", "info/attributes"] {
+            let (spellings, links) = self
+                .resolver
+                .spellings(&Pattern::literal(git_dir.join(name)));
+            let clause = Clause::new(
+                Effect::Protect,
+                Pattern::literal(git_dir),
+                protection_rule(&format!("git {name}")).text,
+                false,
+            );
+            let targets = spellings
+                .into_iter()
+                .filter(|pattern| !pattern.root.starts_with(git_dir));
+            self.clauses
+                .extend(targets.map(|pattern| clause.derive(Effect::Protect, pattern)));
+            self.clauses.extend(
+                links
+                    .into_iter()
+                    .map(|link| clause.derive(Effect::Link, Pattern::literal(link))),
+            );
+        }
+    }
+
+    /// What `profile` guards whichever command runs. Each rule holds in the usual place, and in the
+    /// one that a variable names.
+    pub fn guard_for(
+        &mut self,
+        profile: &Profile,
+        in_force: bool,
+        around: &Surroundings,
+    ) -> Result<()> {
+        let logins = if in_force {
+            &[]
+        } else {
+            profile.logins.as_slice()
+        };
+        for (effect, what, patterns) in [
+            (Effect::Protect, "protection", profile.protect.as_slice()),
+            (Effect::VetClaudeState, "protection", &profile.vet),
+            (Effect::Seal, "protection", &profile.seal),
+            (Effect::ShadowGitDir, "protection", &profile.git_dirs),
+            (Effect::BuiltinHide, "hiding", &profile.hide),
+            (Effect::BuiltinHide, "hiding", logins),
+            (Effect::Uncover, "exception", &profile.uncover),
+        ] {
+            for text in patterns {
+                for value in [Some(text.into()), profile.moved(text, around)]
+                    .into_iter()
+                    .flatten()
+                {
+                    let pattern = self.patterns(&item(profile, &value), false)?.remove(0);
+                    let clause =
+                        Clause::new(effect, pattern, format!("built-in {what}: {text}"), false);
+                    if matches!(effect, Effect::Seal | Effect::ShadowGitDir) {
+                        self.loosen(clause)
+                    } else {
+                        self.restrict(&clause)
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds one list of a profile that is in force. Returns a warning for each grant left out.
+    pub fn add_from(
+        &mut self,
+        profile: &Profile,
+        effect: Effect,
+        patterns: &[String],
+        around: &Surroundings,
+    ) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for text in patterns {
+            let item = item(
+                profile,
+                &profile.moved(text, around).unwrap_or_else(|| text.into()),
+            );
+            if effect != Effect::State {
+                let key = match effect {
+                    Effect::EmptyDir => "mkdir",
+                    Effect::EmptyFile => "touch",
+                    Effect::Scratch => "scratch",
+                    Effect::Unprotect => "unprotect",
+                    _ => "expect",
+                };
+                let rule = format!("{key} {text} (profile {})", profile.name);
+                let pattern = self.patterns(&item, false)?.remove(0);
+                self.loosen(Clause::new(effect, pattern, rule, false));
+                continue;
+            }
+            match self.grant_pattern(&item) {
+                Ok(pattern) if pattern.is_literal() && self.holds_too_much(&pattern.root) => {
+                    warnings.push(format!(
+                        "ignoring {}: it holds the home or a working directory",
+                        item.describe()
+                    ));
+                }
+                Ok(pattern) => self.grant(Clause {
+                    directory: text.ends_with('/'),
+                    ..Clause::new(effect, pattern, item.describe(), false)
+                }),
+                Err(error) => warnings.push(format!("ignoring a grant: {error:#}")),
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// Grants the lane for a profile's databases.
+    pub fn grant_lane(
+        &mut self,
+        profile: &Profile,
+        lane: &str,
+        around: &Surroundings,
+    ) -> Result<PathBuf> {
+        let item = item(
+            profile,
+            &profile.moved(lane, around).unwrap_or_else(|| lane.into()),
+        );
+        let pattern = self.grant_pattern(&item)?;
+        let clause = Clause::new(Effect::State, pattern.clone(), item.describe(), false);
+        self.grant(Clause {
+            directory: true,
+            ..clause
+        });
+        Ok(pattern.root)
+    }
+
+    fn holds_too_much(&self, root: &Path) -> bool {
+        let mut dirs = self.places.working_dirs.iter().chain([&self.places.home]);
+        dirs.any(|dir: &PathBuf| dir == root) || self.places.home.starts_with(root)
+    }
+}
+
+fn item(profile: &Profile, value: &OsStr) -> Item {
+    Item::new(Key::Write, value, &Source::Profile(profile.name.into()))
+}

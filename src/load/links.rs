@@ -1,0 +1,156 @@
+//! Extends restrictions to the targets of symlinks that lie too deep to be found at start.
+
+use std::path::Path;
+
+use super::OnDisk;
+use super::compile::Compiler;
+use crate::policy::fold::fold;
+use crate::policy::{
+    Act, Clause, Effect, Evidence, Outcome, Pattern, Policy, Segment, Subject, glob,
+};
+use crate::protect::{self, protected_names, protection_rule};
+
+const RESTRICTIONS: [Effect; 5] = [
+    Effect::Hide,
+    Effect::BuiltinHide,
+    Effect::Deny,
+    Effect::Ask,
+    Effect::Protect,
+];
+
+impl Policy {
+    /// This policy with the restrictions on the symlink `link` applied to its target too, unless
+    /// that changes nothing. The kernel reads a symlink before it follows it, so asking then is in time.
+    pub fn through_link(&self, link: &Path) -> Option<Policy> {
+        // What a restriction names or leads through is also where no symlink may be put.
+        if self.foresee(link, Act::PlaceSpecial).outcome == Outcome::Allow {
+            return None;
+        }
+        let restrictions = self.index.with(link, |subject, hits| {
+            let is_named = RESTRICTIONS
+                .iter()
+                .any(|&effect| hits.exact(effect) || hits.beneath(effect).is_some());
+            let mut found = Vec::new();
+            if is_named {
+                let clauses = self
+                    .clauses()
+                    .iter()
+                    .filter(|clause| RESTRICTIONS.contains(&clause.effect));
+                found.extend(clauses.flat_map(|clause| from_here(clause, subject)));
+            }
+            let protection = protect::judge(
+                self,
+                &Evidence::new(&OnDisk),
+                subject,
+                hits,
+                Act::PlaceSpecial,
+            );
+            if protection.is_some() && !hits.covered(Effect::Unprotect) {
+                found.extend(self.protected_from_here(subject));
+            }
+            found
+        });
+        if restrictions.is_empty() {
+            return None;
+        }
+
+        let mut compiler = Compiler::new(&self.setup.places, self.repo());
+        restrictions
+            .iter()
+            .for_each(|clause| compiler.restrict(clause));
+        let is_known = |new: &Clause| {
+            self.clauses()
+                .iter()
+                .any(|old| old.effect == new.effect && old.pattern == new.pattern)
+        };
+        compiler.clauses.retain(|clause| !is_known(clause));
+        if compiler.clauses.is_empty() {
+            return None;
+        }
+        Some(self.with_clauses([self.clauses(), &compiler.clauses].concat()))
+    }
+
+    /// What built-in protection of names and git directories says of the path and beneath it.
+    fn protected_from_here(&self, subject: &Subject) -> Vec<Clause> {
+        let clause = |pattern, text| Clause::new(Effect::Protect, pattern, text, false);
+        let is_hook = subject
+            .names
+            .iter()
+            .rev()
+            .take(2)
+            .any(|name| *name == b"hooks");
+        let mut found = Vec::new();
+        if is_hook {
+            found.push(clause(
+                Pattern::literal(subject.path),
+                protection_rule("hooks").text,
+            ));
+        }
+        for (name, segments) in protected_names() {
+            found.extend(from_here(
+                &clause(
+                    Pattern::floating(Path::new("/"), &segments),
+                    protection_rule(name).text,
+                ),
+                subject,
+            ));
+        }
+        found
+    }
+}
+
+/// `clause` anchored at the path, once for each way in which its pattern names that path.
+fn from_here(clause: &Clause, subject: &Subject) -> Vec<Clause> {
+    let Some(depth) = subject.depth_of(&clause.pattern.root) else {
+        let beneath = clause.pattern.root.starts_with(subject.path);
+        return beneath.then(|| clause.clone()).into_iter().collect();
+    };
+    let segments = clause.pattern.rest.as_slice();
+    let matches = |segment: &Segment, name: &[u8]| {
+        let spell = |text: &[u8]| {
+            if subject.folded {
+                fold(text)
+            } else {
+                text.to_vec()
+            }
+        };
+        match segment {
+            Segment::Name(text) => spell(text) == name,
+            Segment::Glob(text) => glob::matches(&spell(text), name),
+            Segment::AnyDepth => true,
+        }
+    };
+    // How many segments have been used up, in each way of matching the names so far.
+    let mut used = vec![0];
+    let mut named = vec![0];
+    for name in &subject.names[depth..] {
+        let spanning: Vec<usize> = used
+            .iter()
+            .copied()
+            .filter(|&at| segments.get(at) == Some(&Segment::AnyDepth))
+            .collect();
+        let next = used
+            .iter()
+            .map(|&at| at + usize::from(spanning.contains(&at)));
+        named = next
+            .filter(|&at| {
+                segments
+                    .get(at)
+                    .is_some_and(|segment| matches(segment, name))
+            })
+            .map(|at| at + 1)
+            .collect();
+        used = [spanning, named.clone()].concat();
+        used.sort_unstable();
+        used.dedup();
+    }
+    named
+        .iter()
+        .map(|&at| {
+            clause.derive(
+                clause.effect,
+                Pattern::beneath(subject.path, &segments[at..]),
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,169 @@
+//! The built-in profiles, and which of them a command and a repo call for.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::Surroundings;
+use crate::policy::glob;
+
+macro_rules! policies {
+    ($dir:literal: $($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../policies/", $dir, $name, ".toml")))),*]
+    };
+}
+
+/// `defaults` is in force in every session.
+const PROFILES: &[(&str, &str)] = policies!("":
+    "defaults", "claude", "codex", "gemini", "opencode", "aider", "cursor-agent",
+    "cargo", "npm", "pnpm", "uv", "pip", "go", "git-push"
+);
+
+/// Ordinary policy files, which `--profile` finds by name.
+pub const EXAMPLES: &[(&str, &str)] =
+    policies!("examples/": "docs-only", "tests-only", "monorepo-package");
+
+/// Programs whose arguments name the real command.
+const LAUNCHERS: &[&str] = &[
+    "npx", "npm", "pnpx", "pnpm", "yarn", "bunx", "uvx", "pipx", "env", "timeout", "nice", "node",
+];
+
+/// Directories that the XDG variables move, for every profile.
+const XDG_MOVES: &[(&str, &str)] = &[
+    ("~/.cache/", "$XDG_CACHE_HOME/"),
+    ("~/.config/", "$XDG_CONFIG_HOME/"),
+    ("~/.local/share/", "$XDG_DATA_HOME/"),
+    ("~/.local/state/", "$XDG_STATE_HOME/"),
+];
+
+/// docs/profiles.md describes each key.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    #[serde(skip)]
+    pub name: &'static str,
+    commands: Vec<String>,
+    manifests: Vec<String>,
+    launchers: Vec<String>,
+    moved: BTreeMap<String, String>,
+
+    // In force whichever command runs.
+    pub protect: Vec<String>,
+    pub vet: Vec<String>,
+    pub seal: Vec<String>,
+    pub git_dirs: Vec<String>,
+    /// Hidden unless this profile is in force.
+    pub logins: Vec<String>,
+
+    pub state: Vec<String>,
+    pub write: Vec<String>,
+    pub mkdir: Vec<String>,
+    pub touch: Vec<String>,
+    pub scratch: Vec<String>,
+    pub sandbox_scratch: Vec<String>,
+    pub unprotect: Vec<String>,
+    pub expect: Vec<String>,
+    pub expect_hosts: Vec<String>,
+    pub hide: Vec<String>,
+    pub uncover: Vec<String>,
+    pub hosts: Vec<String>,
+    pub base_url_env: Vec<String>,
+    pub socket_env: Vec<String>,
+    pub keep_env: Vec<String>,
+    pub databases: Option<Databases>,
+}
+
+/// Where an agent's SQLite databases go. The mirror lets only one session use such a database at
+/// a time, so they get a lane, which all sessions share.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Databases {
+    pub lane: String,
+    /// Is set to the lane, or to `file` in it.
+    pub variable: String,
+    #[serde(default)]
+    pub file: String,
+}
+
+pub fn all() -> Result<Vec<Profile>> {
+    let parse = |&(name, text): &(&'static str, &str)| {
+        let profile = toml::from_str(text)
+            .with_context(|| format!("the built-in profile {name} is broken"))?;
+        Ok(Profile { name, ..profile })
+    };
+    PROFILES.iter().map(parse).collect()
+}
+
+/// What `--profile` accepts.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PROFILES[1..].iter().chain(EXAMPLES).map(|(name, _)| *name)
+}
+
+impl Profile {
+    pub fn is_agent(&self) -> bool {
+        !self.commands.is_empty()
+    }
+
+    /// The agent's own arguments, if `command` starts it, directly or behind a launcher.
+    pub fn arguments<'a>(&self, command: &'a [OsString]) -> Option<&'a [OsString]> {
+        for (at, word) in command.iter().enumerate() {
+            let word = word.to_str()?;
+            let package = word
+                .rsplit_once('@')
+                .filter(|(name, _)| !name.is_empty())
+                .map_or(word, |(name, _)| name);
+            let program = word.rsplit('/').next()?;
+            if self
+                .commands
+                .iter()
+                .any(|known| known == package || known == program)
+            {
+                return Some(&command[at + 1..]);
+            }
+            let belongs_to_launcher = word.starts_with('-')
+                || word.contains('=')
+                || word.starts_with(|first: char| first.is_ascii_digit())
+                || ["exec", "dlx", "run"].contains(&word);
+            if !LAUNCHERS.contains(&program) && (at == 0 || !belongs_to_launcher) {
+                return None;
+            }
+        }
+        None
+    }
+
+    /// Whether the command, or a manifest in one of `dirs`, calls for this profile.
+    pub fn is_called_for(&self, command: &[OsString], dirs: &[&Path]) -> bool {
+        let program = command.first().and_then(|word| Path::new(word).file_name());
+        self.arguments(command).is_some()
+            || self
+                .launchers
+                .iter()
+                .any(|launcher| program == Some(OsStr::new(launcher)))
+            || dirs.iter().any(|dir| {
+                self.manifests
+                    .iter()
+                    .any(|manifest| dir.join(manifest).is_file())
+            })
+    }
+
+    /// Where a variable has moved `pattern` to, if one has.
+    pub fn moved(&self, pattern: &str, around: &Surroundings) -> Option<OsString> {
+        let own = self
+            .moved
+            .iter()
+            .rev()
+            .map(|(from, to)| (from.as_str(), to.as_str()));
+        own.chain(XDG_MOVES.iter().copied()).find_map(|(from, to)| {
+            let rest = pattern.strip_prefix(from)?;
+            let (variable, below) = to.strip_prefix('$')?.split_once('/')?;
+            let dir = glob::escape(around.directory(variable)?.as_os_str().as_bytes());
+            Some(OsString::from_vec(
+                [&dir, &b"/"[..], below.as_bytes(), rest.as_bytes()].concat(),
+            ))
+        })
+    }
+}

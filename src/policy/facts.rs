@@ -1,0 +1,115 @@
+//! What a verdict may know beyond the act and the path, and what it asks to be remembered.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::symlinks;
+
+/// The tree as a session sees it, and what that session has done so far.
+///
+/// No method follows a symlink at the end of `path`.
+pub trait Facts {
+    fn presence(&self, path: &Path) -> Presence;
+    /// The contents of a regular file, if it can be read and is no larger than `MAX_FACT_BYTES`.
+    fn contents(&self, path: &Path) -> Option<Vec<u8>>;
+    fn children(&self, dir: &Path) -> Option<Vec<OsString>>;
+    fn link_target(&self, path: &Path) -> Option<PathBuf>;
+
+    /// Whether this claim was committed earlier in the session.
+    fn recalls(&self, _sighting: Sighting, _path: &Path) -> bool {
+        false
+    }
+}
+
+pub const MAX_FACT_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Missing,
+    Directory,
+    File,
+    Symlink,
+    /// A FIFO, socket or device.
+    Special,
+    /// The disk would not say.
+    Unknown,
+}
+
+/// What a verdict relies on later verdicts to know. Only the gate commits one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub sighting: Sighting,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sighting {
+    /// The directory has had a `.git`, which `rm -r` may take before its other files.
+    Checkout,
+    /// The path was missing until the session made it.
+    New,
+    /// This git config was written again unchanged, which is how `git init` starts in an existing repo.
+    Rewritten,
+    /// The directory got a `HEAD`, so it gets nothing that git would run.
+    Head,
+    /// The directory got something that git would run, so it gets no `HEAD`.
+    Code,
+}
+
+/// The facts as one verdict uses them, with the claims that it makes on the way.
+pub struct Evidence<'a> {
+    facts: &'a dyn Facts,
+    claims: RefCell<Vec<Claim>>,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(facts: &'a dyn Facts) -> Self {
+        Evidence {
+            facts,
+            claims: RefCell::default(),
+        }
+    }
+
+    pub fn facts(&self) -> &'a dyn Facts {
+        self.facts
+    }
+
+    pub fn into_claims(self) -> Vec<Claim> {
+        self.claims.into_inner()
+    }
+
+    pub fn claim(&self, sighting: Sighting, path: &Path) {
+        let path = path.to_owned();
+        self.claims.borrow_mut().push(Claim { sighting, path });
+    }
+
+    pub fn recalls(&self, sighting: Sighting, path: &Path) -> bool {
+        self.facts().recalls(sighting, path)
+    }
+
+    pub fn presence(&self, path: &Path) -> Presence {
+        self.facts().presence(path)
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        !matches!(self.presence(path), Presence::Missing | Presence::Unknown)
+    }
+
+    /// Whether `path` is missing, or was until the session made it.
+    pub fn is_new(&self, path: &Path) -> bool {
+        if self.recalls(Sighting::New, path) {
+            return true;
+        }
+        let is_missing = self.presence(path) == Presence::Missing;
+        if is_missing {
+            self.claim(Sighting::New, path);
+        }
+        is_missing
+    }
+
+    /// `path` without symlinks and `..`, whether or not it exists.
+    pub fn real_path(&self, path: &Path) -> PathBuf {
+        symlinks::follow(path, |link| self.facts().link_target(link)).real
+    }
+}

@@ -1,0 +1,148 @@
+//! Built-in protection at any depth of a working directory, and its exemptions.
+
+use std::path::Path;
+
+use super::Protector;
+use super::names::{Found, find_name};
+use crate::policy::{Act, Effect, Hits, Outcome, Sighting, Subject, Verdict, Vetting};
+
+/// Directories that package managers fill with other people's trees, protected names included.
+const DEPENDENCY_DIRS: &[&str] = &[
+    "node_modules",
+    "bower_components",
+    ".pnpm-store",
+    ".npm",
+    ".venv",
+    "venv",
+    "site-packages",
+    "__pypackages__",
+    ".tox",
+    ".nox",
+    ".cache",
+    ".uv-cache",
+];
+
+impl Protector<'_> {
+    pub(super) fn checkout_protection(
+        &self,
+        subject: &Subject,
+        hits: &Hits,
+        act: Act,
+    ) -> Option<Verdict<'static>> {
+        if let Some(depth) = hits.depth(Effect::GitDir) {
+            return self.git_protection(subject, depth, true, act);
+        }
+        if let Some(depth) = hits.depth(Effect::ShadowGitDir) {
+            return self.git_protection(subject, depth, false, act);
+        }
+        let mut bases = self
+            .policy
+            .working_dirs()
+            .iter()
+            .filter_map(|dir| subject.depth_of(dir))
+            .peekable();
+        if bases.peek().is_some() {
+            // Where working directories nest, each one's view counts.
+            let verdicts = bases.filter_map(|base| self.protection_beneath(base, subject, act));
+            return verdicts.max_by_key(|verdict| verdict.outcome == Outcome::Deny);
+        }
+        let granted = hits.covered(Effect::Grant) || hits.covered(Effect::Live);
+        if granted && !hits.covered(Effect::State) {
+            return self.protection_beneath(0, subject, act);
+        }
+        None
+    }
+
+    fn protection_beneath(
+        &self,
+        base: usize,
+        subject: &Subject,
+        act: Act,
+    ) -> Option<Verdict<'static>> {
+        let git_dir = subject.names[base..]
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(b".git"));
+        let git_dir = git_dir.map(|at| base + at + 1);
+        let by_name = find_name(subject, base)
+            .filter(|found| git_dir.is_none_or(|depth| found.holder < depth))
+            .and_then(|found| self.name_protection(&found, base, subject, act));
+        // Git reads a nested git directory wherever it lies, so no dependency directory exempts one.
+        by_name.or_else(|| match git_dir {
+            Some(depth) => self.git_protection(subject, depth, false, act),
+            None => self.bare_protection(subject, base, act),
+        })
+    }
+
+    fn name_protection(
+        &self,
+        found: &Found,
+        base: usize,
+        subject: &Subject,
+        act: Act,
+    ) -> Option<Verdict<'static>> {
+        let is_dependency =
+            |name: &&[u8]| DEPENDENCY_DIRS.iter().any(|dir| dir.as_bytes() == *name);
+        if subject.names[base..found.holder].iter().any(is_dependency) {
+            return None;
+        }
+        let nested = || self.nested_checkout(subject, base, found.holder).is_some();
+        match act {
+            Act::PlaceSpecial => Some(Verdict::deny(found.rule)),
+            _ if !found.covers => None,
+            Act::Remove { .. } | Act::PlaceDirectory if nested() => None,
+            Act::CreateFile | Act::PlaceFile if nested() => {
+                Some(Verdict::new(Outcome::Vet(Vetting::RepoCopy), found.rule))
+            }
+            _ => Some(Verdict::deny(found.rule)),
+        }
+    }
+
+    /// The innermost checkout beneath depth `base` and no deeper than `holder`.
+    fn nested_checkout<'a>(
+        &self,
+        subject: &Subject<'a>,
+        base: usize,
+        holder: usize,
+    ) -> Option<&'a Path> {
+        let is_own = |dir: &Path| {
+            dir == self.policy.home() || self.policy.working_dirs().iter().any(|own| own == dir)
+        };
+        let dirs = (base + 1..=holder).rev().map(|depth| subject.prefix(depth));
+        dirs.take_while(|dir| !is_own(dir)).find(|dir| {
+            self.evidence.recalls(Sighting::Checkout, dir)
+                || self.evidence.exists(&dir.join(".git"))
+        })
+    }
+
+    /// Accepts a nested checkout's protected file if a working directory has the same one.
+    pub(super) fn vet_repo_copy(&self, path: &Path, new: &[u8]) -> Result<(), String> {
+        let is_copy = self.policy.index.with(path, |subject, _| {
+            let base = self
+                .policy
+                .working_dirs()
+                .iter()
+                .filter_map(|dir| subject.depth_of(dir))
+                .max()
+                .unwrap_or(0);
+            let checkout = self.nested_checkout(subject, base, find_name(subject, base)?.holder)?;
+            let relative = path.strip_prefix(checkout).ok()?;
+            let mut originals = self
+                .policy
+                .working_dirs()
+                .iter()
+                .map(|dir| dir.join(relative));
+            originals.find(|original| self.is_protected_file_with(original, new))
+        });
+        is_copy
+            .map(drop)
+            .ok_or_else(|| "it differs from the repo's own copy".into())
+    }
+
+    fn is_protected_file_with(&self, path: &Path, contents: &[u8]) -> bool {
+        // Through a symlink, the comparison could confirm guesses at a hidden file.
+        let real = self.evidence.real_path(path);
+        self.policy.hiding(&real).is_none()
+            && self.is_fixed(&real)
+            && self.evidence.facts().contents(&real).as_deref() == Some(contents)
+    }
+}

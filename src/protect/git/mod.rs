@@ -1,0 +1,12 @@
+//! Git directories: which of their files are state, and which would run code.
+
+mod bare;
+pub mod config;
+mod layout;
+mod pointer;
+mod protect;
+mod rebase;
+mod vet;
+
+pub use pointer::pointer_target;
+pub(super) use rebase::vet_rebase_todo;

@@ -1,0 +1,68 @@
+//! What runs later, outside the guard: protected names, git directories and vetted files.
+//!
+//! It learns about the tree only through `Facts`, so it sees a stage as the session does.
+
+#![forbid(unsafe_code)]
+
+mod checkout;
+mod claude_state;
+pub mod git;
+mod names;
+
+use std::path::Path;
+
+use crate::policy::{
+    Act, Claim, Evidence, Facts, Hits, Outcome, Policy, Subject, Verdict, Vetting,
+};
+pub use names::{PROTECTED_NAMES, protected_names, protection_rule};
+
+struct Protector<'a> {
+    policy: &'a Policy,
+    evidence: &'a Evidence<'a>,
+}
+
+/// Protection of git directories and protected names, in whichever working directory holds the path.
+pub fn judge(
+    policy: &Policy,
+    evidence: &Evidence,
+    subject: &Subject,
+    hits: &Hits,
+    act: Act,
+) -> Option<Verdict<'static>> {
+    Protector { policy, evidence }.checkout_protection(subject, hits, act)
+}
+
+/// Whether `new` may replace `old` at `path`: the claims to commit if so, and if not, why.
+pub fn vet(
+    policy: &Policy,
+    facts: &dyn Facts,
+    how: Vetting,
+    path: &Path,
+    old: Option<&[u8]>,
+    new: &[u8],
+) -> Result<Vec<Claim>, String> {
+    let evidence = Evidence::new(facts);
+    let protector = Protector {
+        policy,
+        evidence: &evidence,
+    };
+    match how {
+        Vetting::GitConfig => protector.vet_git_config(path, old, new),
+        Vetting::GitConfigOrData => protector.vet_git_config_or_data(path, new),
+        Vetting::GitPointer => protector.vet_git_pointer(path, new),
+        Vetting::RebaseTodo => git::vet_rebase_todo(path, old, new),
+        Vetting::ClaudeState => claude_state::vet(old, new),
+        Vetting::RepoCopy => protector.vet_repo_copy(path, new),
+    }?;
+    Ok(evidence.into_claims())
+}
+
+impl Protector<'_> {
+    /// Whether the session cannot change the real file at `path` in place.
+    fn is_fixed(&self, path: &Path) -> bool {
+        self.policy
+            .verdict(Act::Modify, path, self.evidence.facts())
+            .outcome
+            == Outcome::Deny
+    }
+}
