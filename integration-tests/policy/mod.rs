@@ -1,5 +1,6 @@
 //! Policies, profiles and everyday work, with no flag and no noise.
 
+mod agents;
 mod commands;
 mod everyday;
 mod folding;

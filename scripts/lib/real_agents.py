@@ -175,7 +175,7 @@ def drive(
         done = subprocess.run(
             [*guard, agent.name, *arguments, *options],
             cwd=directory or home.repo,
-            env=home.env | variables,
+            env=variables | home.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
