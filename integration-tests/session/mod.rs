@@ -3,6 +3,8 @@
 mod descriptors;
 mod exits;
 #[cfg(target_os = "linux")]
+mod kills;
+#[cfg(target_os = "linux")]
 mod lanes;
 mod mounts;
 #[cfg(target_os = "linux")]

@@ -23,16 +23,22 @@ use turns::Turns;
 /// The workers' connection to the kernel. It is set before they start.
 type Device = Arc<OnceLock<OwnedFd>>;
 
+/// How many unused devices `serve` needs: one for each courier.
+#[cfg(target_os = "linux")]
+pub const SPARE_DEVICES: usize = 2;
+
 /// A mirror that is answering the kernel.
 pub struct Served {
+    /// A safeguard that could not be set up.
+    pub warning: Option<String>,
     workers: JoinHandle<std::io::Result<()>>,
 }
 
-/// Serves a FUSE `device` that someone else has mounted.
+/// Serves a FUSE `device` that someone else has mounted. They opened the `spares` too.
 #[cfg(target_os = "linux")]
-pub fn serve(mirror: Arc<Mirror>, device: OwnedFd) -> Result<Served> {
+pub fn serve(mirror: Arc<Mirror>, device: OwnedFd, spares: Vec<OwnedFd>) -> Result<Served> {
     // The kernel admits only processes of the namespace that mounted it.
-    start(mirror, |requests, config| {
+    start(mirror, spares, |requests, config| {
         Session::from_fd(requests, device, fuser::SessionACL::All, config)
     })
     .context("the kernel did not accept the mirror")
@@ -40,7 +46,7 @@ pub fn serve(mirror: Arc<Mirror>, device: OwnedFd) -> Result<Served> {
 
 /// Mounts the mirror where every process of this user can see it.
 pub fn mount(mirror: Arc<Mirror>, mountpoint: &Path) -> Result<Served> {
-    start(mirror, |requests, mut config| {
+    start(mirror, Vec::new(), |requests, mut config| {
         config.mount_options = vec![
             MountOption::FSName("writeward".into()),
             MountOption::NoSuid,
@@ -52,6 +58,7 @@ pub fn mount(mirror: Arc<Mirror>, mountpoint: &Path) -> Result<Served> {
 
 fn start(
     mirror: Arc<Mirror>,
+    spares: Vec<OwnedFd>,
     connect: impl FnOnce(Requests, Config) -> std::io::Result<Session<Requests>>,
 ) -> Result<Served> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -63,7 +70,9 @@ fn start(
     let turns = Turns::new((cfg!(target_os = "linux") && cores > 1).then(|| device.clone()));
     let session = connect(Requests::new(mirror.clone(), device.clone(), turns), config)?;
     let _ = device.set(session.as_fd().try_clone_to_owned()?);
-    let notifier = Notifier::new(session.notifier(), session.as_fd().as_raw_fd());
+    let notifier = Notifier::new(session.notifier(), session.as_fd().as_raw_fd(), spares)
+        .context("cannot start a thread")?;
+    let warning = notifier.warning();
     mirror
         .attach(Box::new(notifier))
         .context("cannot start a thread")?;
@@ -71,6 +80,7 @@ fn start(
         .name("fuse".into())
         .spawn(move || session.run());
     Ok(Served {
+        warning,
         workers: workers.context("cannot start a thread")?,
     })
 }

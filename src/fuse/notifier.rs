@@ -1,11 +1,12 @@
 //! Sends the mirror's invalidations to the kernel.
 
 use std::ffi::OsStr;
-use std::os::fd::RawFd;
-use std::sync::OnceLock;
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use fuser::INodeNo;
+use nix::errno::Errno;
 
 use super::kernel::may_pass_through;
 use crate::mirror::{KernelCache, NodeId};
@@ -18,57 +19,70 @@ type Errand = Box<dyn FnOnce(&fuser::Notifier) + Send>;
 /// A failure means that the kernel has forgotten already, or that the mount is gone.
 pub(super) struct Notifier {
     kernel: fuser::Notifier,
-    device: RawFd,
     can_expire: bool,
     /// Apart, so that a directory that is held for a question delays no file's contents.
-    names: OnceLock<Option<SyncSender<Errand>>>,
-    contents: OnceLock<Option<SyncSender<Errand>>>,
+    names: Courier,
+    contents: Courier,
+}
+
+/// A thread for notifications that may wait, unkillably, for a lock that a request holds.
+///
+/// If the supervisor is killed then, that request ends only when the workers' device closes.
+/// So a courier keeps a device of its own and none of theirs.
+struct Courier {
+    errands: SyncSender<Errand>,
+    /// Why it has to share the workers' device after all.
+    shares_device: Option<Errno>,
+}
+
+impl Courier {
+    fn start(kernel: fuser::Notifier, device: RawFd, spare: Option<OwnedFd>) -> io::Result<Self> {
+        let (errands, received) = sync_channel::<Errand>(BACKLOG);
+        let (tell, told) = sync_channel(1);
+        let run = move || {
+            #[cfg(target_os = "linux")]
+            let _ = tell.send(crate::sys::fs::keep_only_a_clone(device, spare).err());
+            #[cfg(not(target_os = "linux"))]
+            let _ = (device, spare, tell.send(None));
+            received.into_iter().for_each(|errand| errand(&kernel));
+        };
+        let builder = std::thread::Builder::new().name("courier".into());
+        builder.spawn(run)?;
+        Ok(Courier {
+            errands,
+            shares_device: told.recv().map_err(io::Error::other)?,
+        })
+    }
 }
 
 impl Notifier {
-    pub fn new(kernel: fuser::Notifier, device: RawFd) -> Self {
+    pub fn new(
+        kernel: fuser::Notifier,
+        device: RawFd,
+        mut spares: Vec<OwnedFd>,
+    ) -> io::Result<Self> {
         // No node has this id, so only a kernel that lacks the call reports an error.
         let can_expire = kernel.expire_entry(INodeNo(0), OsStr::new("probe")).is_ok();
-        Self {
-            kernel,
-            device,
+        Ok(Self {
             can_expire,
-            names: OnceLock::new(),
-            contents: OnceLock::new(),
-        }
+            names: Courier::start(kernel.clone(), device, spares.pop())?,
+            contents: Courier::start(kernel.clone(), device, spares.pop())?,
+            kernel,
+        })
     }
 
-    /// Hands over a notification that may wait, unkillably, for a lock that a request holds.
-    ///
-    /// If the supervisor is killed then, that request ends only when the workers' device closes.
-    /// So the thread that waits, the courier, keeps a device of its own and none of theirs.
-    fn send(
-        &self,
-        courier: &OnceLock<Option<SyncSender<Errand>>>,
-        errand: impl FnOnce(&fuser::Notifier) + Send + 'static,
-    ) {
-        let start = || {
-            let (sender, errands) = sync_channel::<Errand>(BACKLOG);
-            let (kernel, device) = (self.kernel.clone(), self.device);
-            let run = move || {
-                #[cfg(target_os = "linux")]
-                if let Err(errno) = crate::sys::fs::keep_only_a_clone(device) {
-                    tracing::debug!(%errno, "the courier shares the workers' device");
-                }
-                #[cfg(not(target_os = "linux"))]
-                let _ = device;
-                errands.into_iter().for_each(|errand| errand(&kernel));
-            };
-            std::thread::Builder::new()
-                .name("courier".into())
-                .spawn(run)
-                .ok()
-                .map(|_| sender)
-        };
-        match courier.get_or_init(start) {
-            Some(courier) => _ = courier.send(Box::new(errand)),
-            None => errand(&self.kernel),
-        }
+    /// The safeguard that could not be set up, if any.
+    pub fn warning(&self) -> Option<String> {
+        let errno = self.names.shares_device.or(self.contents.shares_device)?;
+        Some(format!(
+            "the FUSE device cannot be cloned ({}), so `kill -9` of writeward may leave processes \
+             stuck until the mount is aborted in /sys/fs/fuse/connections",
+            errno.desc()
+        ))
+    }
+
+    fn send(&self, courier: &Courier, errand: impl FnOnce(&fuser::Notifier) + Send + 'static) {
+        let _ = courier.errands.send(Box::new(errand));
     }
 }
 

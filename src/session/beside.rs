@@ -125,6 +125,10 @@ impl Enclosure for Beside {
         self.fence.serve(&guard.gate)
     }
 
+    fn served(&self) -> Option<&fuse::Served> {
+        self.served.as_ref()
+    }
+
     fn empty(&mut self) {
         if !self.link.await_emptied() {
             // Init was killed, and what it looked after has come to this process.

@@ -11,6 +11,7 @@ use super::control::{self, Channel};
 use super::guard::{Draft, Guard, Shape};
 use super::link::Link;
 use super::stdio::Stdio;
+use crate::fuse::Served;
 use crate::text::printable;
 
 const BRIEF_VARIABLE: &str = "WRITEWARD_BRIEF";
@@ -27,6 +28,7 @@ pub trait Enclosure {
     fn shape(&self) -> Shape;
     /// Serves the mirror, and returns once only the command is missing.
     fn serve(&mut self, guard: &Guard) -> Result<()>;
+    fn served(&self) -> Option<&Served>;
     /// Called once the command has ended. Returns when none of its processes is left.
     fn empty(&mut self);
 }

@@ -23,7 +23,7 @@ pub enum LinkMessage {
     Proceed,
     /// The namespaces exist and need their id maps.
     Unshared,
-    /// The mirror is mounted. Its device follows.
+    /// The mirror is mounted. Its device follows, and then the spare ones.
     Mounted,
     /// Init's pid on the host.
     Init(i32),

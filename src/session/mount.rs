@@ -46,6 +46,7 @@ pub fn serve(
 
     let guard = draft.guard(Shape::of_repo(&draft.policy))?;
     let served = mountpoint::mount(Arc::clone(&guard.mirror), &place)?;
+    draft.record.notes.extend(served.warning.clone());
     if let Err(error) = draft.publish(&guard) {
         let _ = mountpoint::unmount(&place, Force::Yes);
         return Err(error);

@@ -30,6 +30,7 @@ struct Rooted {
     init: Child,
     lanes: Lanes,
     device: Option<OwnedFd>,
+    spare_devices: Vec<OwnedFd>,
     served: Option<fuse::Served>,
     real_owners: bool,
 }
@@ -83,6 +84,8 @@ pub fn begin(
     link.proceed();
     link.expect(&LinkMessage::Mounted)?;
     let device = Some(link.receive_descriptor()?);
+    let spare_devices = (0..fuse::SPARE_DEVICES).map(|_| link.receive_descriptor());
+    let spare_devices = spare_devices.collect::<Result<_, _>>()?;
     let init = match link.next_step()? {
         LinkMessage::Init(pid) => Child(Pid::from_raw(pid)),
         message => bail!("init did not start: {message:?}"),
@@ -94,6 +97,7 @@ pub fn begin(
         init,
         lanes,
         device,
+        spare_devices,
         served: None,
         real_owners,
     };
@@ -162,6 +166,10 @@ impl Setup<'_> {
         self.link.send_descriptor(&device)?;
         // With the supervisor's as the only copy, its death ends the mount and all who wait on it.
         drop(device);
+        for _ in 0..fuse::SPARE_DEVICES {
+            self.link
+                .send_descriptor(&namespaces::open_fuse_device()?)?;
+        }
 
         let init = fork_sibling_as_pid_one(|| self.link.report(self.init())).map_err(|error| {
             SetupFailure::no_namespaces(
@@ -223,7 +231,8 @@ impl Enclosure for Rooted {
 
     fn serve(&mut self, guard: &Guard) -> Result<()> {
         let device = self.device.take().context("the mirror is served already")?;
-        self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device)?);
+        let spares = std::mem::take(&mut self.spare_devices);
+        self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device, spares)?);
         self.link.proceed();
         let lanes = self.lanes.clone();
         guard
@@ -244,6 +253,10 @@ impl Enclosure for Rooted {
             )?;
         }
         Ok(())
+    }
+
+    fn served(&self) -> Option<&fuse::Served> {
+        self.served.as_ref()
     }
 
     fn empty(&mut self) {

@@ -60,6 +60,8 @@ pub fn run(
     tracing::debug!(mode = draft.record.confinement, "init forked");
     let guard = draft.guard(enclosure.shape())?;
     enclosure.serve(&guard)?;
+    let warning = enclosure.served().and_then(|it| it.warning.clone());
+    draft.record.notes.extend(warning);
     tracing::debug!("mirror served");
     let relays = stdio.start_relays()?;
     draft.publish(&guard)?;

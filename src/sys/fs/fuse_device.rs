@@ -1,6 +1,6 @@
 //! The FUSE device, for a thread that the kernel may hold for a long time.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use nix::Result;
 use nix::errno::Errno;
@@ -12,9 +12,11 @@ nix::ioctl_read!(clone_device, 229, 0, u32);
 
 /// Leaves the calling thread one descriptor: a clone of the FUSE `device`, under the same number.
 ///
-/// The thread must use no other descriptor from then on.
-pub fn keep_only_a_clone(device: RawFd) -> Result<()> {
-    let clone = open("/dev/fuse", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())?;
+/// The thread must use no other descriptor from then on. Older kernels (6.1) clone only onto a
+/// device that was opened in the same user namespace as `device`; `spare` is such a one.
+pub fn keep_only_a_clone(device: RawFd, spare: Option<OwnedFd>) -> Result<()> {
+    let fresh = || open("/dev/fuse", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty());
+    let clone = spare.map_or_else(fresh, Ok)?;
     let mut original = device as u32;
     // SAFETY: the kernel reads one integer from `original`.
     unsafe { clone_device(clone.as_raw_fd(), &raw mut original) }?;
