@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use crate::audit::{Places, Reader};
-use crate::journal::git_index;
+use crate::git_index;
 use crate::policy::{self, Act, Flags, Launch, Net, Outcome, Policy, Vetting};
 use crate::text::{printable, shell_word, steers_terminal, write_json};
 

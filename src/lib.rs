@@ -13,6 +13,7 @@ mod fuse;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gate;
+mod git_index;
 mod journal;
 mod load;
 mod mirror;

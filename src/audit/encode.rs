@@ -22,6 +22,8 @@ struct Head<'a> {
     #[serde(serialize_with = "to_the_millisecond")]
     time: Timestamp,
     session: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn: Option<u32>,
     op: Op,
     path: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +63,12 @@ struct Tail<'a> {
 }
 
 /// Replaces `line` with the record of `event`, newline included.
-pub(super) fn encode(line: &mut Vec<u8>, session: &str, event: &Event, weight: Weight) {
+pub(super) fn encode(
+    line: &mut Vec<u8>,
+    (session, turn): (&str, Option<u32>),
+    event: &Event,
+    weight: Weight,
+) {
     let (path, path_b64) = spellings(event.path);
     let (to, to_b64) = spellings(event.to);
     let (obstacle, obstacle_b64) = spellings(event.obstacle.filter(|&at| Some(at) != event.path));
@@ -73,6 +80,7 @@ pub(super) fn encode(line: &mut Vec<u8>, session: &str, event: &Event, weight: W
         v: FORMAT_VERSION,
         time: Timestamp::now(),
         session,
+        turn,
         op: event.op,
         path,
         path_b64,

@@ -18,6 +18,7 @@ pub struct Log(Mutex<State>);
 
 struct State {
     session_id: String,
+    turn: Option<u32>,
     sinks: Vec<Sink>,
     line: Vec<u8>,
     repeats: Repeats,
@@ -35,6 +36,7 @@ impl Log {
             .collect::<Result<_>>()?;
         Ok(Self(Mutex::new(State {
             session_id: session_id.to_owned(),
+            turn: None,
             sinks,
             line: Vec::new(),
             repeats: Repeats::new(Instant::now()),
@@ -45,12 +47,25 @@ impl Log {
     /// Records a verdict. The kernel has the record when this returns; on error, refuse the change.
     pub fn append(&self, event: &Event) -> io::Result<()> {
         let state = &mut *self.0.lock();
-        encode(&mut state.line, &state.session_id, event, Weight::Single);
+        encode(
+            &mut state.line,
+            (&state.session_id, state.turn),
+            event,
+            Weight::Single,
+        );
         if event.allowed {
             state.write_allowed(event)
         } else {
             state.write_refused(event)
         }
+    }
+
+    /// Puts `turn` in every record from now on.
+    pub fn begin_turn(&self, turn: u32) {
+        let state = &mut *self.0.lock();
+        let counts = state.repeats.drain();
+        state.write_counts(&counts);
+        state.turn = Some(turn);
     }
 
     /// Remembers, for the summary, that `caller` looked up a socket. The kernel refuses a connection
@@ -114,7 +129,12 @@ impl State {
                 count: record.count,
                 sample: record.sample,
             };
-            encode(&mut self.line, &self.session_id, &record.event(), weight);
+            encode(
+                &mut self.line,
+                (&self.session_id, self.turn),
+                &record.event(),
+                weight,
+            );
             // What these stand for was refused already, and the failure is in the tally.
             let _ = self.write_wherever_possible();
         }

@@ -103,6 +103,8 @@ pub struct Event<'a> {
 #[serde(try_from = "Stored")]
 pub struct Record {
     pub time: Timestamp,
+    /// Only a record that was read back has one.
+    pub turn: Option<u32>,
     pub op: Op,
     pub path: Option<PathBuf>,
     pub to: Option<PathBuf>,
@@ -125,6 +127,7 @@ impl Record {
     pub fn new(event: &Event) -> Self {
         Self {
             time: Timestamp::now(),
+            turn: None,
             op: event.op,
             path: event.path.map(Path::to_owned),
             to: event.to.map(Path::to_owned),
@@ -174,6 +177,7 @@ pub(super) enum Decision {
 struct Stored {
     v: u32,
     time: Timestamp,
+    turn: Option<u32>,
     op: Op,
     path: Option<String>,
     path_b64: Option<String>,
@@ -210,6 +214,7 @@ impl TryFrom<Stored> for Record {
         let exe = exact_path(stored.exe, stored.exe_b64)?;
         Ok(Self {
             time: stored.time,
+            turn: stored.turn,
             op: stored.op,
             path: exact_path(stored.path, stored.path_b64)?,
             to: exact_path(stored.to, stored.to_b64)?,

@@ -12,11 +12,12 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::delta::excuse_restored;
-use super::history::{APPLY, History, Trail, checkpoints};
+use super::history::{History, Since, checkpoints};
 use super::restore::{self, Failure};
+use super::trail::{APPLY, Trail};
 use super::version::Body;
 use super::{Clash, Delta, Places, Plan, Progress, Version, git};
-use crate::disk::stage::{Staged, Survey};
+use crate::disk::stage::{Inventory, Staged};
 use crate::journal::{Journal, Stamp};
 use crate::sys::fs::Kind;
 use crate::text::printable;
@@ -27,21 +28,22 @@ const APPLIED_FILE: &str = "applied";
 
 /// What applying the stage would change, in the order of the paths.
 pub fn deltas(places: &Places) -> Result<Vec<Delta>> {
-    deltas_of(&survey(places)?, places)
+    deltas_of(&inventory(places)?, places)
 }
 
-fn survey(places: &Places) -> Result<Survey> {
-    Survey::take(&places.stage).with_context(|| unusable(places, "read"))
+fn inventory(places: &Places) -> Result<Inventory> {
+    Inventory::take(&places.stage).with_context(|| unusable(places, "read"))
 }
 
-fn deltas_of(survey: &Survey, places: &Places) -> Result<Vec<Delta>> {
-    let (history, _) = History::read_from(&places.journal, Some(REOPENED), |_| true)?;
+fn deltas_of(inventory: &Inventory, places: &Places) -> Result<Vec<Delta>> {
+    let (history, _) = History::read_from(&places.journals, Since::Checkpoint(REOPENED))?;
     let mut deltas = Vec::new();
-    for entry in &survey.entries {
+    for entry in &inventory.entries {
         let delta = delta_of(entry, &history, places);
         deltas.extend(delta.with_context(|| format!("cannot read {}", printable(&entry.path)))?);
     }
     excuse_restored(&mut deltas, places);
+    git::spare_fetched(&mut deltas, places);
     Ok(deltas)
 }
 
@@ -87,6 +89,7 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         path: entry.path.clone(),
         clash: (!is_expected).then_some(Clash::Changed { known }),
         program: None,
+        source: None,
         now,
         wanted,
     }))
@@ -126,22 +129,22 @@ pub fn plan(places: &Places, selection: &[PathBuf], force: bool) -> Result<Plan>
 /// Copies what the stage has only moved, so that applying one path cannot spoil another.
 /// Tells whether it did, in which case an earlier plan is out of date.
 pub fn prepare(places: &Places, progress: Progress) -> Result<bool> {
-    let survey = survey(places)?;
-    if !survey.has_moves() {
+    let inventory = inventory(places)?;
+    if !inventory.has_moves() {
         return Ok(false);
     }
-    let (mut done, total) = (0, survey.entries.len());
+    let (mut done, total) = (0, inventory.entries.len());
     let step = || {
         done += 1;
         progress(done, total);
     };
-    let rewritten = survey.rewrite(|_| true, step);
+    let rewritten = inventory.rewrite(|_| true, step);
     rewritten.with_context(|| unusable(places, "write"))?;
     Ok(true)
 }
 
 pub fn run(plan: &Plan, places: &Places, progress: Progress) -> Result<Vec<Failure>> {
-    let journal = Arc::new(Journal::append_to(&places.journal, APPLY)?);
+    let journal = Arc::new(Journal::append_to(&places.journals.own, APPLY)?);
     let failures = restore::run(&plan.steps, &journal, places, progress);
     mark_applied(places, deltas(places)?.is_empty())?;
     Ok(failures)
@@ -150,14 +153,14 @@ pub fn run(plan: &Plan, places: &Places, progress: Progress) -> Result<Vec<Failu
 /// Readies the stage for another run. What is applied leaves it, so that later edits show through.
 pub fn reopen(places: &Places) -> Result<()> {
     mark_applied(places, false)?;
-    let (history, _) = History::read_from(&places.journal, Some(REOPENED), |_| true)?;
+    let (history, _) = History::read_from(&places.journals, Since::Checkpoint(REOPENED))?;
     if history.trails.is_empty() {
         return Ok(());
     }
-    let mut survey = survey(places)?;
-    let deltas = deltas_of(&survey, places)?;
+    let mut inventory = inventory(places)?;
+    let deltas = deltas_of(&inventory, places)?;
     let pending: FxHashMap<&Path, &Delta> = deltas.iter().map(|it| (&*it.path, it)).collect();
-    for entry in &mut survey.entries {
+    for entry in &mut inventory.entries {
         let Some(trail) = history.trails.get(&entry.path) else {
             continue;
         };
@@ -167,15 +170,15 @@ pub fn reopen(places: &Places) -> Result<()> {
             None => entry.base = trail.last,
         }
     }
-    let rewritten = survey.rewrite(|path| pending.contains_key(path), || {});
+    let rewritten = inventory.rewrite(|path| pending.contains_key(path), || {});
     rewritten.with_context(|| unusable(places, "write"))?;
-    Journal::append_to(&places.journal, APPLY)?.checkpoint(Some(REOPENED))?;
+    Journal::append_to(&places.journals.own, APPLY)?.checkpoint(Some(REOPENED))?;
     Ok(())
 }
 
 /// The checkpoint between what earlier runs of the stage applied and what this one does.
 pub fn last_reopening(places: &Places) -> Result<Option<&'static str>> {
-    let marks = checkpoints(&places.journal)?;
+    let marks = checkpoints(&places.journals.own)?;
     Ok(marks
         .iter()
         .any(|(name, _)| name == REOPENED)
@@ -184,7 +187,7 @@ pub fn last_reopening(places: &Places) -> Result<Option<&'static str>> {
 
 /// Whether the stage in `dir` may hold work that is nowhere else.
 pub fn is_pending(dir: &Path) -> bool {
-    !dir.join(APPLIED_FILE).exists() && Survey::holds_changes(dir).unwrap_or(true)
+    !dir.join(APPLIED_FILE).exists() && Inventory::holds_changes(dir).unwrap_or(true)
 }
 
 pub(super) fn mark_applied(places: &Places, applied: bool) -> Result<()> {

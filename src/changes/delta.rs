@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
-use super::history::History;
+use super::history::{History, Since};
 use super::{Places, Version};
 use crate::journal::Stamp;
 
@@ -17,6 +15,8 @@ pub struct Delta {
     pub wanted: Option<Version>,
     pub clash: Option<Clash>,
     pub program: Option<Arc<Path>>,
+    /// The path that `now` was moved from, and whose pre-image it is.
+    pub source: Option<PathBuf>,
 }
 
 /// Why a path cannot simply be made as wanted.
@@ -28,10 +28,20 @@ pub enum Clash {
     },
     /// Someone left this version between two of the session's changes.
     Interleaved(Option<Box<Version>>),
+    /// Someone changed it in the middle of one of the session's changes.
+    Mixed,
+    /// Its pre-image moved along with a directory, and someone has changed it there.
+    EditedElsewhere,
+    /// It is a pre-image that the session moved here, and someone has taken its place since.
+    Displaced,
+    /// It is a pre-image that the session moved here, and is not going back.
+    Stranded,
     HeadMoved,
     /// The session has changed it since the undo that is being taken back.
     Overtaken,
     Lost,
+    /// The session moved this directory, and someone has moved or deleted it since.
+    Gone,
     Occupied,
     Orphaned,
     GitState,
@@ -42,14 +52,24 @@ impl Clash {
     pub fn is_foreign(&self) -> bool {
         matches!(
             self,
-            Clash::Changed { .. } | Clash::Interleaved(_) | Clash::HeadMoved | Clash::Overtaken
+            Clash::Changed { .. }
+                | Clash::Interleaved(_)
+                | Clash::Mixed
+                | Clash::EditedElsewhere
+                | Clash::Displaced
+                | Clash::HeadMoved
+                | Clash::Overtaken
         )
     }
 
     pub fn reason(&self) -> &'static str {
         match self {
             Clash::Changed { .. } => "changed outside the session",
-            Clash::Interleaved(_) => "changed outside the session while it ran",
+            Clash::Interleaved(_) | Clash::Mixed => "changed outside the session while it ran",
+            Clash::EditedElsewhere => "edited under another name, after its directory moved",
+            Clash::Displaced => "moved here from a path that someone else has used since",
+            Clash::Stranded => "moved here from a path that is not going back",
+            Clash::Gone => "the session moved it, and someone has moved or deleted it since",
             Clash::HeadMoved => "HEAD has moved outside the session",
             Clash::Overtaken => "the session has changed it since the undo",
             Clash::Lost => "its saved contents are damaged or were edited under another name",
@@ -79,23 +99,19 @@ impl Delta {
     }
 }
 
-/// The paths that seem to have changed outside the session.
-pub fn suspects(deltas: &[Delta]) -> FxHashSet<&Path> {
-    let changed = deltas
-        .iter()
-        .filter(|it| matches!(it.clash, Some(Clash::Changed { .. })));
-    changed.map(|delta| delta.path.as_path()).collect()
+/// Whether any path seems to have changed outside the session.
+pub fn has_suspects(deltas: &[Delta]) -> bool {
+    (deltas.iter()).any(|it| matches!(it.clash, Some(Clash::Changed { .. })))
 }
 
 /// Clears the clash of each file that a later session changed and an undo put back. Its inode
 /// and times are new, but that session's pre-image shows that its contents are not.
 pub fn excuse_restored(deltas: &mut [Delta], places: &Places) {
-    for journal in &places.other_journals {
-        let suspects = suspects(deltas);
-        if suspects.is_empty() {
+    for journal in places.journals.each_other() {
+        if !has_suspects(deltas) {
             return;
         }
-        let Ok((history, _)) = History::read_from(journal, None, |it| suspects.contains(it)) else {
+        let Ok(history) = History::read(&journal, Since::Start) else {
             continue;
         };
         for delta in deltas.iter_mut() {

@@ -1,8 +1,10 @@
-//! Tells git's own files from the rest, by path alone.
+//! Tells git's own files from the rest, and the kinds among them, by path alone.
 
 use std::path::{Path, PathBuf};
 
-use super::Places;
+use rustc_hash::FxHashSet;
+
+use super::{Clash, Delta, Places};
 
 /// The git directory whose state `path` is part of.
 ///
@@ -12,6 +14,10 @@ pub fn directory_of(path: &Path, places: &Places) -> Option<PathBuf> {
     let Some(top) = places.working_dir_of(path) else {
         return Some(places.repo.join(".git"));
     };
+    // Most paths are spared the walk through their components.
+    if !path.as_os_str().to_string_lossy().contains("/.git") {
+        return None;
+    }
     let inside = path.ancestors().take_while(|ancestor| *ancestor != top);
     let outermost = inside.filter(|ancestor| ancestor.ends_with(".git")).last();
     outermost.map(Path::to_owned)
@@ -34,6 +40,32 @@ pub fn is_object(path: &Path, git_dir: &Path) -> bool {
         }
     }
     false
+}
+
+/// Whether `path`, which is in a git directory, only tells what some remote has.
+pub fn is_fetched(path: &Path) -> bool {
+    let mut from_refs = path.iter().skip_while(|name| *name != "refs");
+    path.ends_with("FETCH_HEAD") || from_refs.nth(1).is_some_and(|name| name == "remotes")
+}
+
+/// The git directories that go as a whole.
+pub fn new_directories(deltas: &[Delta]) -> impl Iterator<Item = &Path> {
+    let is_new = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
+    deltas.iter().filter(is_new).map(|it| it.path.as_path())
+}
+
+/// Once someone else has fetched, what is known of the remotes is theirs, and newer. It stays, and
+/// does not hold back the rest of git's state, which does not depend on it.
+pub fn spare_fetched(deltas: &mut Vec<Delta>, places: &Places) {
+    let fetched_in =
+        |delta: &Delta| directory_of(&delta.path, places).filter(|_| is_fetched(&delta.path));
+    let is_foreign = |delta: &&Delta| delta.clash.as_ref().is_some_and(Clash::is_foreign);
+    let foreign = deltas.iter().filter(is_foreign);
+    let mut spared: FxHashSet<PathBuf> = foreign.filter_map(fetched_in).collect();
+    for directory in new_directories(deltas) {
+        spared.remove(directory);
+    }
+    deltas.retain(|delta| fetched_in(delta).is_none_or(|dir| !spared.contains(&dir)));
 }
 
 #[cfg(test)]

@@ -1,136 +1,296 @@
-//! Folds a journal into one trail for each path, in one pass.
+//! Folds a journal into one trail for each path.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::carried::{self, Cargo};
+use super::trail::{PreImage, Saved, Source, Trail, is_undo};
 use super::version::{Body, Version};
-use crate::journal::{self, Before, Entry, Image, Stamp, image_path};
+use crate::journal::{self, Entry, Image, Move, Stamp, Turn, image_path};
 use crate::sys::fs::Kind;
 use crate::text::printable;
 
-/// The programs that undo and apply put in the journal for their own changes.
-pub const UNDO: &str = "writeward undo";
-/// An undo that stopped at a checkpoint, and so may have left some of the session's work.
-pub const UNDO_TO: &str = "writeward undo --to";
-pub const APPLY: &str = "writeward apply";
-
-/// What a path held at some moment.
+/// A moment after which every path is saved afresh.
 #[derive(Clone, Debug)]
-pub struct PreImage {
-    pub stamp: Option<Stamp>,
-    image: Option<Image>,
-    target: Option<PathBuf>,
+pub enum Mark {
+    Checkpoint { name: String, time: Timestamp },
+    Turn(Turn),
 }
 
-#[derive(Debug)]
-pub struct Trail {
-    /// From before the first change.
-    pub origin: PreImage,
-    /// What someone else last left between two of the session's changes.
-    pub interim: Option<Box<PreImage>>,
-    /// How the last change left the path or, while one is unfinished, found it.
-    pub last: Option<Stamp>,
-    /// When a change began whose end is not recorded.
-    unfinished: Option<i64>,
-    pub program: Option<Arc<Path>>,
-    pub began_with_undo: bool,
-    /// How undo last left the path.
-    undone_to: Option<Stamp>,
+/// Where a history begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Since<'a> {
+    Start,
+    /// The newest of this name.
+    Checkpoint(&'a str),
+    /// Counted from 0, in the order of the journal.
+    Mark(usize),
+}
+
+/// A journal, and those of other sessions, which may know a file that looks changed to be as it was.
+#[derive(Clone, Debug)]
+pub struct Journals {
+    pub own: PathBuf,
+    pub others: Vec<PathBuf>,
 }
 
 pub struct History {
     dir: PathBuf,
     alive_until: i64,
+    has_reminders: bool,
     pub trails: FxHashMap<PathBuf, Trail>,
+    /// Counts the changes that were not undo's.
+    pub session_changes: u64,
     programs: FxHashSet<Arc<Path>>,
+    serial: u64,
+}
+
+/// One `Before`, recorded or implied by a move.
+struct Beginning<'a> {
+    path: &'a Path,
+    time: i64,
+    program: Option<Arc<Path>>,
+    first: bool,
+    stamp: Option<Stamp>,
+    contents: Option<Saved>,
+    target: Option<PathBuf>,
+}
+
+impl Journals {
+    /// Each of the others by itself.
+    pub fn each_other(&self) -> impl Iterator<Item = Journals> {
+        self.others.iter().map(|own| Journals {
+            own: own.clone(),
+            others: Vec::new(),
+        })
+    }
 }
 
 impl History {
-    /// The changes since the newest checkpoint named `since`, or else all.
-    pub fn read(dir: &Path, since: Option<&str>) -> Result<History> {
-        let (history, found) = History::read_from(dir, since, |_| true)?;
-        ensure!(
-            found || since.is_none(),
-            "the session has no checkpoint {}; `writeward checkpoint --list` shows them",
-            printable(since.unwrap_or_default())
-        );
-        Ok(history)
+    pub fn read(journals: &Journals, since: Since) -> Result<History> {
+        match (History::read_from(journals, since)?, since) {
+            ((_, false), Since::Checkpoint(name)) => bail!(
+                "the session has no checkpoint {}; `writeward checkpoint --list` shows them",
+                printable(name)
+            ),
+            ((history, _), _) => Ok(history),
+        }
     }
 
-    /// The changes to the `wanted` paths, and whether there is a checkpoint named `since`.
-    pub fn read_from(
-        dir: &Path,
-        since: Option<&str>,
-        wanted: impl Fn(&Path) -> bool,
-    ) -> Result<(History, bool)> {
-        let mut history = History {
-            dir: dir.to_owned(),
-            alive_until: 0,
-            trails: FxHashMap::default(),
-            programs: FxHashSet::default(),
-        };
+    /// All changes if there is no such mark as `since`, and whether there is.
+    pub fn read_from(journals: &Journals, since: Since) -> Result<(History, bool)> {
         let mut found = false;
-        read(dir, |entry| match entry {
-            Entry::Before(before) if wanted(&before.path.0) => history.begin(before),
-            Entry::After { path, stamp } => history.end(&path.0, stamp),
-            Entry::Checkpoint { name, .. } if since == Some(&name) => {
+        let history = History::fold(journals, |history, index, mark| {
+            let is_start = match (since, mark) {
+                (Since::Checkpoint(wanted), Mark::Checkpoint { name, .. }) => wanted == name,
+                _ => since == Since::Mark(index),
+            };
+            if is_start {
                 history.trails.clear();
                 found = true;
             }
-            _ => {}
         })?;
-        history.alive_until = journal::alive_until(dir);
         Ok((history, found))
     }
 
-    fn begin(&mut self, before: Before) {
-        let program = before.program.map(|name| self.intern(&name.0));
-        let saved = PreImage {
-            stamp: before.stamp,
-            image: before.image,
-            target: before.target.map(Into::into),
+    /// Reads the whole journal, and calls `at_mark` on the way. Should a directory have moved, it
+    /// starts over once, from mark 0.
+    pub fn fold(
+        journals: &Journals,
+        mut at_mark: impl FnMut(&mut History, usize, Mark),
+    ) -> Result<History> {
+        let dir = &journals.own;
+        let (mut moves, mut ends) = (0, FxHashSet::default());
+        let mut history = History::new(dir);
+        let mut marks = 0..;
+        read(dir, |entry| match entry {
+            Entry::Move(moved) => {
+                moves += 1;
+                ends.extend([moved.from.into(), moved.to.into()]);
+            }
+            _ if moves > 0 => {}
+            entry => history.add(entry, &mut marks, &mut at_mark),
+        })?;
+        if moves > 0 {
+            let others = LazyCell::new(|| {
+                let read = |other| History::read(&other, Since::Start).ok();
+                journals.each_other().filter_map(read).collect::<Vec<_>>()
+            });
+            let vouch = |path: &Path| {
+                let restored = others.iter().filter_map(|it| it.restored_stamp(path));
+                restored.min_by_key(|stamp| stamp.ctime)
+            };
+            let cargoes = carried::cargoes(dir, (moves, &ends), &vouch);
+            let mut cargoes = cargoes.with_context(|| unreadable(dir))?.into_iter();
+            (history, marks) = (History::new(dir), 0..);
+            read(dir, |entry| match entry {
+                Entry::Move(moved) => history.carry(&moved, cargoes.next().unwrap_or_default()),
+                entry => history.add(entry, &mut marks, &mut at_mark),
+            })?;
+        }
+        history.alive_until = journal::alive_until(dir);
+        Ok(history)
+    }
+
+    fn new(dir: &Path) -> History {
+        History {
+            dir: dir.to_owned(),
+            alive_until: 0,
+            has_reminders: journal::has_reminders(dir),
+            trails: FxHashMap::default(),
+            session_changes: 0,
+            programs: FxHashSet::default(),
+            serial: 0,
+        }
+    }
+
+    fn add(
+        &mut self,
+        entry: Entry,
+        marks: &mut impl Iterator<Item = usize>,
+        at_mark: &mut impl FnMut(&mut History, usize, Mark),
+    ) {
+        let mark = match entry {
+            Entry::Before(before) => {
+                let path = &*before.path.0;
+                let source = before.from.and_then(|from| self.source(&from.0));
+                let beginning = Beginning {
+                    path,
+                    time: before.time,
+                    program: before.program.map(|name| self.intern(&name.0)),
+                    first: before.first,
+                    stamp: before.stamp,
+                    contents: before.image.map(Saved::Image),
+                    target: before.target.map(Into::into),
+                };
+                self.begin(beginning);
+                return self.arrive(path, source);
+            }
+            Entry::After { path, stamp, mixed } => return self.end(&path.0, stamp, mixed),
+            Entry::Move(_) => return,
+            Entry::Checkpoint { name, time } => Mark::Checkpoint { name, time },
+            Entry::Turn(turn) => Mark::Turn(turn),
         };
-        let alive = self.trails.get_mut(&*before.path.0);
+        at_mark(self, marks.next().unwrap_or_default(), mark);
+    }
+
+    /// Adds what the records would say if each entry had moved by itself.
+    fn carry(&mut self, moved: &Move, cargo: Cargo) {
+        let program = moved.program.as_ref().map(|name| self.intern(&name.0));
+        let nothing = |path| Beginning {
+            path,
+            time: moved.time,
+            program: program.clone(),
+            first: true,
+            stamp: None,
+            contents: None,
+            target: None,
+        };
+        let mut sources = Vec::new();
+        for entry in &cargo.entries {
+            self.begin(Beginning {
+                stamp: Some(entry.state.stamp),
+                contents: entry.state.contents.clone(),
+                target: entry.state.target.clone(),
+                ..nothing(&entry.from)
+            });
+            sources.push(self.source(&entry.from));
+        }
+        for entry in &cargo.entries {
+            self.end(&entry.from, None, false);
+        }
+        for (entry, source) in cargo.entries.iter().zip(sources) {
+            self.begin(nothing(&entry.to));
+            self.arrive(&entry.to, source);
+            self.end(&entry.to, Some(entry.state.stamp), entry.edited_there);
+        }
+        if cargo.is_lost
+            && let Some(trail) = self.trails.get_mut(&*moved.from.0)
+        {
+            trail.newest_mut().contents = Some(Saved::Gone);
+        }
+    }
+
+    /// Whose pre-image the entry that is leaving `from` is.
+    fn source(&self, from: &Path) -> Option<Source> {
+        let trail = self.trails.get(from)?;
+        let (ino, newest) = (trail.last?.ino, trail.newest());
+        match newest.stamp.is_some_and(|stamp| stamp.ino == ino) {
+            true => Some(Source {
+                ino,
+                path: from.to_owned(),
+                serial: newest.serial,
+            }),
+            false => trail.source_of(ino).cloned(),
+        }
+    }
+
+    fn arrive(&mut self, path: &Path, source: Option<Source>) {
+        if let Some(source) = source.filter(|source| source.path != path)
+            && let Some(trail) = self.trails.get_mut(path)
+        {
+            trail.sources.push(source);
+        }
+    }
+
+    fn begin(&mut self, begun: Beginning) {
+        let Beginning { stamp, program, .. } = begun;
+        self.serial += 1;
+        self.session_changes += u64::from(!is_undo(program.as_deref()));
+        let saved = PreImage {
+            stamp,
+            contents: begun.contents,
+            target: begun.target,
+            serial: self.serial,
+        };
+        let alive = self.trails.get_mut(begun.path);
         let is_foreign = |trail: &Trail| {
-            before.first && trail.unfinished.is_none() && !Stamp::same(trail.last, before.stamp)
+            let differs = trail.unfinished.is_none() && !Stamp::same(trail.last, stamp);
+            begun.first && (differs || trail.mixed)
         };
         match alive.filter(|trail| !(is_foreign(trail) && trail.is_void())) {
             Some(trail) => {
                 if is_foreign(trail) {
-                    trail.interim = Some(Box::new(saved));
+                    (trail.interim, trail.mixed) = (Some(Box::new(saved)), false);
                 } else {
-                    let newest = trail.interim.as_deref_mut().unwrap_or(&mut trail.origin);
-                    newest.image = newest.image.or(saved.image);
+                    let newest = trail.newest_mut();
+                    newest.contents = newest.contents.take().or(saved.contents);
                 }
-                trail.last = before.stamp;
-                trail.unfinished = Some(before.time);
+                trail.last = stamp;
+                trail.unfinished = Some(begun.time);
                 trail.program = program;
             }
-            None if before.first => {
+            None if begun.first => {
                 let trail = Trail {
                     origin: saved,
                     interim: None,
-                    last: before.stamp,
-                    unfinished: Some(before.time),
+                    last: stamp,
+                    mixed: false,
+                    unfinished: Some(begun.time),
+                    sources: Vec::new(),
                     began_with_undo: is_undo(program.as_deref()),
                     undone_to: None,
                     program,
                 };
-                self.trails.insert(before.path.into(), trail);
+                self.trails.insert(begun.path.to_owned(), trail);
             }
             None => {}
         }
     }
 
-    fn end(&mut self, path: &Path, stamp: Option<Stamp>) {
+    fn end(&mut self, path: &Path, stamp: Option<Stamp>, mixed: bool) {
         let Some(trail) = self.trails.get_mut(path) else {
             return;
         };
         (trail.last, trail.unfinished) = (stamp, None);
+        trail.mixed |= mixed;
+        let source = stamp.and_then(|it| trail.source_of(it.ino)).cloned();
+        trail.sources = Vec::from_iter(source);
         if trail.is_undone() {
             trail.undone_to = stamp;
         }
@@ -152,28 +312,42 @@ impl History {
     /// Whether `now` is how the session left the path.
     pub fn accounts_for(&self, trail: &Trail, now: Option<Stamp>) -> bool {
         let while_alive = |begun: i64| {
-            let deadline = self.alive_until.max(begun.saturating_add(journal::LEASE));
+            let latest = match self.has_reminders {
+                true => begun.saturating_add(2 * journal::REMINDER),
+                false => i64::MAX,
+            };
+            let deadline = begun.saturating_add(journal::HEARTBEAT);
+            let deadline = deadline.max(self.alive_until.min(latest));
             // A directory's change time follows its entries, whoever makes them. Undo and apply
-            // hold no lease, but what they put in place was written before the step began.
+            // have no heartbeat, but what they put in place was written before the step began.
             now.is_none_or(|now| {
                 now.kind == Kind::Directory
                     || now.ctime <= deadline
                     || (trail.is_writewards() && now.mtime <= deadline)
             })
         };
-        Stamp::same(trail.last, now) || trail.unfinished.is_some_and(while_alive)
+        !trail.mixed && (Stamp::same(trail.last, now) || trail.unfinished.is_some_and(while_alive))
     }
 
     pub fn version(&self, path: &Path, saved: &PreImage) -> Option<Version> {
         let stamp = saved.stamp?;
-        let body = match (&saved.target, saved.image) {
-            (Some(target), _) => Body::Target(target.clone()),
-            _ if stamp.kind != Kind::File => Body::None,
-            (None, Some(image)) => self.body_of(image, &stamp),
+        let body = match (stamp.kind, &saved.contents) {
+            (Kind::Symlink, _) => saved.target.clone().map_or(Body::None, Body::Target),
+            (Kind::File, Some(Saved::Image(image))) => self.body_of(*image, &stamp),
+            (Kind::File, Some(Saved::InPlace(it) | Saved::Edited(it))) => Body::Real(it.clone()),
             // Only its metadata changed.
-            (None, None) => Body::Real(path.to_owned()),
+            (Kind::File, None) if self.has_kept_its_name(path, &stamp) => {
+                Body::Real(path.to_owned())
+            }
+            _ => Body::None,
         };
         Some(Version { stamp, body })
+    }
+
+    /// Not so if it moved along with a directory, and someone else then deleted it.
+    fn has_kept_its_name(&self, path: &Path, stamp: &Stamp) -> bool {
+        let last = self.trails.get(path).map(|trail| trail.last);
+        last.is_none_or(|last| last.is_some_and(|last| last.kind == stamp.kind))
     }
 
     /// Whether `now` is what the path held before the first change.
@@ -183,6 +357,14 @@ impl History {
             // Without saved contents, only the stamp can vouch for them.
             && (saved.is_some_and(|it| matches!(it.body, Body::Stored(_)))
                 || self.accounts_for(trail, now.map(|now| now.stamp)))
+    }
+
+    /// The stamp that `path` had before this session, if it is back to what it held then.
+    fn restored_stamp(&self, path: &Path) -> Option<Stamp> {
+        let trail = self.trails.get(path)?;
+        let now = Version::on_disk(path).ok()?;
+        let stamp = trail.origin.stamp;
+        stamp.filter(|_| self.is_back_at_origin(path, trail, now.as_ref()))
     }
 
     /// A power cut can leave an image short, and a shared one can be edited by its other name.
@@ -199,45 +381,6 @@ impl History {
     }
 }
 
-impl Trail {
-    /// Whether the session's changes to the path came to nothing.
-    pub fn is_void(&self) -> bool {
-        let only_touched = self
-            .origin
-            .stamp
-            .zip(self.last)
-            .is_some_and(|(first, last)| {
-                self.origin.image.is_none() && first.kind == Kind::File && first.mode == last.mode
-            });
-        self.unfinished.is_none()
-            && self.interim.is_none()
-            && (only_touched || Stamp::same(self.origin.stamp, self.last))
-    }
-
-    /// Whether undo or apply made the last change.
-    pub fn is_writewards(&self) -> bool {
-        self.is_undone() || self.was_last_changed_by(APPLY)
-    }
-
-    pub fn is_undone(&self) -> bool {
-        is_undo(self.program.as_deref())
-    }
-
-    /// Whether the session has made more of the path than undo left. `git status` does not, though
-    /// it rewrites the index.
-    pub fn has_overtaken_undo(&self) -> bool {
-        !self.is_undone() && (self.unfinished.is_some() || !Stamp::same(self.undone_to, self.last))
-    }
-
-    pub fn was_last_changed_by(&self, actor: &str) -> bool {
-        self.program.as_deref() == Some(Path::new(actor))
-    }
-}
-
-fn is_undo(program: Option<&Path>) -> bool {
-    program.is_some_and(|program| program == UNDO || program == UNDO_TO)
-}
-
 /// A journal's checkpoints, oldest first.
 pub fn checkpoints(dir: &Path) -> Result<Vec<(String, Timestamp)>> {
     let mut marks = Vec::new();
@@ -249,6 +392,10 @@ pub fn checkpoints(dir: &Path) -> Result<Vec<(String, Timestamp)>> {
     Ok(marks)
 }
 
-fn read(dir: &Path, visit: impl FnMut(Entry<'static>)) -> Result<()> {
-    journal::read(dir, visit).with_context(|| format!("cannot read the journal {}", printable(dir)))
+pub fn read(dir: &Path, visit: impl FnMut(Entry<'static>)) -> Result<()> {
+    journal::read(dir, visit).with_context(|| unreadable(dir))
+}
+
+fn unreadable(dir: &Path) -> String {
+    format!("cannot read the journal {}", printable(dir))
 }

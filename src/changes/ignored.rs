@@ -7,7 +7,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Delta, Places, Version, git};
-use crate::journal::git_index;
+use crate::git_index;
 
 const RULES_FILE: &str = ".gitignore";
 const EXCLUDE_FILE: &str = "info/exclude";
@@ -115,10 +115,7 @@ impl<'a> Ignored<'a> {
 
     fn repo(&mut self, top: &'a Path) -> &(Gitignore, FxHashSet<PathBuf>) {
         self.repos.entry(top).or_insert_with(|| {
-            let pointer = text_at(&top.join(".git"));
-            let linked = pointer.strip_prefix("gitdir: ").map(str::trim_end);
-            let git_dir = top.join(linked.unwrap_or(".git"));
-            let common = git_dir.join(text_at(&git_dir.join("commondir")).trim_end());
+            let (git_dir, common) = git_dirs(top);
             let tracked = git_index::paths(&git_dir.join("index"));
             (
                 parse(&text_at(&common.join(EXCLUDE_FILE))),
@@ -126,6 +123,15 @@ impl<'a> Ignored<'a> {
             )
         })
     }
+}
+
+/// A checkout's own git directory, and the one that it has in common with other worktrees.
+pub(super) fn git_dirs(top: &Path) -> (PathBuf, PathBuf) {
+    let pointer = text_at(&top.join(".git"));
+    let linked = pointer.strip_prefix("gitdir: ").map(str::trim_end);
+    let own = top.join(linked.unwrap_or(".git"));
+    let common = own.join(text_at(&own.join("commondir")).trim_end());
+    (own, common)
 }
 
 /// Git does not follow a rule file that is a symlink either.

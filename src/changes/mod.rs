@@ -4,20 +4,24 @@
 //! chose, so nothing here follows a symlink or runs git.
 
 pub mod apply;
+mod carried;
 mod delta;
 mod git;
+mod groundwork;
 mod history;
 mod ignored;
 pub mod patch;
 mod plan;
 mod restore;
+mod trail;
+pub mod turns;
 pub mod undo;
 mod version;
 
 use std::path::{Path, PathBuf};
 
 pub use delta::{Clash, Delta};
-pub use history::checkpoints;
+pub use history::{Journals, Mark, Since};
 pub use ignored::{Ignored, Unlisted};
 pub use plan::Plan;
 pub use restore::{Failure, sweep};
@@ -28,13 +32,17 @@ pub use version::Version;
 pub struct Places {
     pub repo: PathBuf,
     pub working_dirs: Vec<PathBuf>,
-    pub journal: PathBuf,
+    pub journals: Journals,
     pub stage: PathBuf,
-    /// The journals of other sessions, which may know a file that looks changed to be as it was.
-    pub other_journals: Vec<PathBuf>,
 }
 
 impl Places {
+    /// The git directory that the repo shares with its main checkout, if it is a linked worktree.
+    pub fn shared_git_dir(&self) -> Option<PathBuf> {
+        let (own, common) = ignored::git_dirs(&self.repo);
+        (own != common).then(|| common.canonicalize().ok())?
+    }
+
     fn working_dir_of(&self, path: &Path) -> Option<&Path> {
         let holding = self.working_dirs.iter().filter(|dir| path.starts_with(dir));
         let innermost = holding.max_by_key(|dir| dir.as_os_str().len());

@@ -17,14 +17,34 @@ pub struct Plan {
 impl Plan {
     /// Plans the deltas at or beneath `selection`, or all of them if it is empty.
     pub fn new(mut deltas: Vec<Delta>, selection: &[PathBuf], places: &Places) -> Plan {
+        let sources: FxHashSet<&Path> = deltas
+            .iter()
+            .filter_map(|it| it.source.as_deref())
+            .collect();
+        let is_source = |it: &&Delta| sources.contains(it.path.as_path());
+        let awaited = deltas.iter().filter(is_source).map(|it| it.path.clone());
+        let awaited: FxHashSet<PathBuf> = awaited.collect();
         if !selection.is_empty() {
             select(&mut deltas, selection, places);
         }
-        mark_occupied(&mut deltas);
-        mark_orphans(&mut deltas);
-        if mark_git_state(&mut deltas, places) {
+        // Each clash can be the cause of others.
+        let clashes = |deltas: &[Delta]| deltas.iter().filter(|it| it.clash.is_some()).count();
+        loop {
+            let known = clashes(&deltas);
+            mark_stranded(&mut deltas, &awaited);
             mark_occupied(&mut deltas);
+            mark_orphans(&mut deltas);
+            mark_git_state(&mut deltas, places);
+            if clashes(&deltas) == known {
+                break;
+            }
         }
+        // A directory of refs stays without a word for a branch that someone else has fetched.
+        deltas.retain(|it| {
+            let is_fetched =
+                git::directory_of(&it.path, places).is_some() && git::is_fetched(&it.path);
+            !(matches!(it.clash, Some(Clash::Occupied)) && is_fetched)
+        });
         let (steps, left) = deltas.into_iter().partition(|it| it.clash.is_none());
         Plan { steps, left }
     }
@@ -35,7 +55,8 @@ impl Plan {
     }
 }
 
-/// Keeps the selected paths, the directories that they need, and all of a git directory or none.
+/// Keeps the selected paths, the free paths that they were moved from, the directories that these
+/// need, and all of a git directory or none.
 fn select(deltas: &mut Vec<Delta>, selection: &[PathBuf], places: &Places) {
     let is_named = |delta: &Delta| selection.iter().any(|it| delta.path.starts_with(it));
     let git_dir = |path: &Path| git::directory_of(path, places);
@@ -47,8 +68,12 @@ fn select(deltas: &mut Vec<Delta>, selection: &[PathBuf], places: &Places) {
     {
         git_dirs.insert(places.repo.join(".git"));
     }
+    let named = deltas.iter().filter(|delta| is_named(delta));
+    let sources: FxHashSet<&Path> = named.filter_map(|it| it.source.as_deref()).collect();
     let is_selected = |delta: &Delta| {
-        is_named(delta) || git_dir(&delta.path).is_some_and(|dir| git_dirs.contains(&dir))
+        is_named(delta)
+            || (delta.now.is_none() && sources.contains(delta.path.as_path()))
+            || git_dir(&delta.path).is_some_and(|dir| git_dirs.contains(&dir))
     };
     let placed = deltas
         .iter()
@@ -59,6 +84,22 @@ fn select(deltas: &mut Vec<Delta>, selection: &[PathBuf], places: &Places) {
     });
     let mut keep = keep.collect::<Vec<bool>>().into_iter();
     deltas.retain(|_| keep.next() == Some(true));
+}
+
+/// What the session only moved is someone else's work, so it goes only if it gets its old place back.
+fn mark_stranded(deltas: &mut [Delta], awaited: &FxHashSet<PathBuf>) {
+    let mut stuck = awaited.clone();
+    for delta in deltas.iter().filter(|delta| delta.clash.is_none()) {
+        stuck.remove(&delta.path);
+    }
+    for delta in deltas
+        .iter_mut()
+        .filter(|it| it.clash.is_none() && !it.is_dir_now())
+    {
+        if delta.source.as_ref().is_some_and(|it| stuck.contains(it)) {
+            delta.clash = Some(Clash::Stranded);
+        }
+    }
 }
 
 /// A directory can go only if everything in it does.
@@ -99,8 +140,7 @@ fn mark_orphans(deltas: &mut [Delta]) {
 }
 
 /// One clash in a git directory holds back all of it but the objects that it would gain.
-/// Tells whether there was any.
-fn mark_git_state(deltas: &mut [Delta], places: &Places) -> bool {
+fn mark_git_state(deltas: &mut [Delta], places: &Places) {
     let git_dir = |delta: &Delta| git::directory_of(&delta.path, places);
     let blocks = |delta: &Delta, dir: &Path| match delta.clash {
         None => false,
@@ -120,5 +160,4 @@ fn mark_git_state(deltas: &mut [Delta], places: &Places) -> bool {
             delta.clash = Some(Clash::GitState);
         }
     }
-    !blocked.is_empty()
 }

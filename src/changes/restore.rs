@@ -15,16 +15,18 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::{History, Trail};
+use super::history;
+use super::trail::{APPLY, Trail, is_undo};
 use super::version::Body;
 use super::{Delta, Ignored, Places, Progress, Version, git};
 use crate::disk::{Disk, Real};
 use crate::gate::{Attribute, NewMode, Operation, Owner};
-use crate::journal::{self, Journal, Stamp};
+use crate::journal::{Entry, Journal, Stamp, image_path};
+use crate::sys::clock;
 use crate::sys::fs::{self, Kind, RenameMode};
 
 const DRAFT_PREFIX: &str = ".writeward-draft-";
-const OWNER_ONLY: u32 = 0o700;
+pub(super) const OWNER_ONLY: u32 = 0o700;
 const NANOSECONDS: i64 = 1_000_000_000;
 
 pub struct Failure {
@@ -43,12 +45,20 @@ fn has_draft_name(path: &Path) -> bool {
 
 /// Removes the drafts that an interrupted undo or apply left behind.
 pub fn sweep(places: &Places) -> Result<()> {
-    let (history, _) = History::read_from(&places.journal, None, has_draft_name)?;
-    for (path, trail) in &history.trails {
-        if is_draft(path, trail) {
-            discard(path);
+    let mut drafts = FxHashSet::default();
+    history::read(&places.journals.own, |entry| match entry {
+        Entry::Before(before) if has_draft_name(&before.path.0) => {
+            let program = before.program.map(PathBuf::from);
+            if is_undo(program.as_deref()) || program.is_some_and(|it| it == Path::new(APPLY)) {
+                drafts.insert(before.path.0);
+            }
         }
-    }
+        Entry::After {
+            path, stamp: None, ..
+        } => drop(drafts.remove(&path.0)),
+        _ => {}
+    })?;
+    drafts.iter().for_each(|draft| discard(draft));
     Ok(())
 }
 
@@ -68,10 +78,11 @@ pub(super) fn run(
 ) -> Vec<Failure> {
     let mut restorer = Restorer {
         places,
+        journal,
         owner: Owner::new(Some(journal.clone())),
         disk: Real::new(None),
         ignored: Ignored::new(places, steps, |delta| delta.wanted.as_ref()),
-        next_draft: journal::now(),
+        next_draft: clock::now(),
         drafts: FxHashMap::default(),
         linked: FxHashMap::default(),
         opened: FxHashSet::default(),
@@ -116,6 +127,7 @@ fn in_order<'a>(steps: &[&'a Delta], places: &Places) -> Vec<(&'a Delta, Option<
 
 struct Restorer<'a> {
     places: &'a Places,
+    journal: &'a Journal,
     owner: Owner,
     disk: Real,
     ignored: Ignored<'a>,
@@ -164,20 +176,19 @@ impl<'a> Restorer<'a> {
 
     fn remove(&mut self, step: &Delta) -> Result<()> {
         self.open_above(&step.path)?;
-        check_unchanged(step)?;
         let operation = if step.is_dir_now() {
             Operation::Rmdir
         } else {
             Operation::Unlink
         };
-        self.perform(&step.path, operation)?;
+        self.replace(step, &step.path, operation)?;
         self.modes.remove(&step.path);
         self.opened.remove(&step.path);
         Ok(())
     }
 
     fn place(&mut self, step: &'a Delta, wanted: &Version) -> Result<()> {
-        let path = step.path.as_path();
+        let (path, wanted) = (step.path.as_path(), &self.locate(wanted));
         let directory = self.open_above(path)?;
         let replaced = step.now.as_ref().filter(|_| !step.needs_removal());
         if wanted.is_dir() {
@@ -205,17 +216,30 @@ impl<'a> Restorer<'a> {
             None => self.draft(step, wanted, directory)?,
         };
         self.drafts.insert(path, draft.clone());
-        let mode = match replaced {
-            Some(_) => check_unchanged(step).map(|()| RenameMode::Replace)?,
-            None => RenameMode::NoReplace,
-        };
-        self.perform(&draft, Operation::Rename { to: path, mode })?;
+        let rename = |mode| Operation::Rename { to: path, mode };
+        match replaced {
+            Some(_) => self.replace(step, &draft, rename(RenameMode::Replace))?,
+            None => drop(self.perform(&draft, rename(RenameMode::NoReplace))?),
+        }
         self.drafts.remove(path);
         if wanted.stamp.nlink > 1 {
             self.linked
                 .insert((wanted.stamp.ino, wanted.stamp.mtime), path);
         }
         Ok(())
+    }
+
+    /// A pre-image that lay in the tree is in the journal, once an earlier step has replaced it.
+    fn locate(&self, wanted: &Version) -> Version {
+        let image = match &wanted.body {
+            Body::Real(path) => self.journal.replaced(path),
+            _ => None,
+        };
+        let stored = |image| Body::Stored(image_path(&self.places.journals.own, image));
+        Version {
+            stamp: wanted.stamp,
+            body: image.map_or_else(|| wanted.body.clone(), stored),
+        }
     }
 
     fn draft(&mut self, step: &Delta, wanted: &Version, directory: &Path) -> Result<PathBuf> {
@@ -260,9 +284,9 @@ impl<'a> Restorer<'a> {
         };
         // While this permit lives, the journal needs no record of the steps that follow.
         let permit = self.owner.permit(draft, operation)?;
-        if let Some(mut file) = self.disk.apply(&permit).map_err(io::Error::from)? {
-            let mut contents = wanted.open().context("cannot read the saved contents")?;
-            io::copy(&mut contents, &mut file)?;
+        if let Some(file) = self.disk.apply(&permit).map_err(io::Error::from)? {
+            let contents = wanted.open().context("cannot read the saved contents")?;
+            fs::copy_contents(&contents, &file)?;
             fs::xattr::copy(&contents, &file);
         }
         self.set_owner(draft, stamp);
@@ -342,6 +366,19 @@ impl<'a> Restorer<'a> {
     fn perform(&self, path: &Path, operation: Operation) -> Result<Option<File>> {
         let permit = self.owner.permit(path, operation)?;
         Ok(self.disk.apply(&permit).map_err(io::Error::from)?)
+    }
+
+    /// Performs an operation that takes away what is at the step's path, if that is as planned.
+    fn replace(&self, step: &Delta, path: &Path, operation: Operation) -> Result<()> {
+        check_unchanged(step)?;
+        let permit = self.owner.permit(path, operation)?;
+        // Saving it may have taken a long time.
+        check_unchanged(step)?;
+        Ok(self
+            .disk
+            .apply(&permit)
+            .map(drop)
+            .map_err(io::Error::from)?)
     }
 
     fn note(&mut self, path: &Path, result: Result<()>) {

@@ -10,81 +10,106 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
-use super::delta::{excuse_restored, suspects};
-use super::history::{History, Trail, UNDO, UNDO_TO, checkpoints};
+use super::delta::{excuse_restored, has_suspects};
+use super::history::{History, Since, checkpoints};
 use super::restore::{self, Failure};
+use super::trail::{Saved, Trail, UNDO, UNDO_TO};
 use super::version::Body;
-use super::{Clash, Delta, Places, Plan, Progress, Version, git};
-use crate::journal::{Change, Effect, Journal, Stamp};
+use super::{Clash, Delta, Places, Plan, Progress, Version, git, groundwork};
+use crate::journal::{Change, Effect, Journal, Stamp, Ticket};
 use crate::sys::fs::Kind;
 use crate::text::printable;
 
-/// The session's net change since a checkpoint or its start, in the order of the paths.
-pub fn deltas(places: &Places, since: Option<&str>) -> Result<Vec<Delta>> {
-    let mut history = History::read(&places.journal, since)?;
+/// What the user asked to take back.
+pub struct Order<'a> {
+    pub since: Since<'a>,
+    /// Only what the undo after `since` changed. The session's work since then is no part of it.
+    pub redo: bool,
+    /// Everything, if it is empty.
+    pub selection: &'a [PathBuf],
+    /// Also overwrite what others changed.
+    pub force: bool,
+}
+
+/// The session's net change since a mark or its start, in the order of the paths.
+pub fn deltas(places: &Places, since: Since) -> Result<Vec<Delta>> {
+    deltas_to_undo(places, since, false)
+}
+
+fn deltas_to_undo(places: &Places, since: Since, redo: bool) -> Result<Vec<Delta>> {
+    let history = History::read(&places.journals, since)?;
     let mut deltas = Vec::new();
     let outdated = outdated_indexes(&history);
-    for (path, trail) in std::mem::take(&mut history.trails) {
-        let now = match Version::on_disk(&path) {
-            // The agent locked a directory above it. It is checked again once that is open.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let body = Body::None;
-                trail.last.map(|stamp| Version { stamp, body })
-            }
-            found => found.with_context(|| format!("cannot read {}", printable(&path)))?,
-        };
-        let wanted = history.version(&path, &trail.origin);
-        let is_ours = history.accounts_for(&trail, now.as_ref().map(|now| now.stamp));
+    for (path, trail) in &history.trails {
+        if redo && !trail.began_with_undo {
+            continue;
+        }
+        let now = on_disk(path, trail)?;
+        let wanted = history.version(path, &trail.origin);
+        let is_ours = history.accounts_for(trail, now.as_ref().map(|now| now.stamp));
         let is_undone = trail.is_undone();
-        let is_all_undone = trail.was_last_changed_by(UNDO) || is_undone && since.is_some();
-        let is_outdated = outdated.contains(&path);
-        let interim = (trail.interim.as_ref()).map(|it| history.version(&path, it).map(Box::new));
+        let is_all_undone =
+            !redo && (trail.was_last_changed_by(UNDO) || is_undone && since != Since::Start);
+        let is_outdated = outdated.contains(path);
+        let interim = (trail.interim.as_ref()).map(|it| history.version(path, it).map(Box::new));
         // As `git checkout` does, the session may have put the file back over someone's edit.
         let lost_an_edit = |edited: &Option<Box<Version>>| {
-            (is_ours && !is_undone && git::directory_of(&path, places).is_none())
+            (is_ours && !is_undone && git::directory_of(path, places).is_none())
                 && !Version::same(now.as_ref(), edited.as_deref())
         };
         if ((!is_ours || is_outdated) && (is_all_undone || trail.is_void()))
             || (is_undone && Version::same_index(now.as_ref(), wanted.as_ref()))
-            || restore::is_draft(&path, &trail)
+            || restore::is_draft(path, trail)
             || (Version::same(now.as_ref(), wanted.as_ref())
                 && !interim.as_ref().is_some_and(lost_an_edit))
         {
             continue;
         }
+        let source = now.as_ref().and_then(|it| trail.source_of(it.stamp.ino));
+        let is_displaced = source.is_some_and(|source| {
+            let there = history.trails.get(&source.path);
+            there.is_some_and(|there| there.newest().serial != source.serial)
+        });
+        let clash = match &trail.newest().contents {
+            _ if redo && trail.has_overtaken_undo() => Some(Clash::Overtaken),
+            _ if trail.mixed => Some(Clash::Mixed),
+            _ if !is_ours => Some(Clash::Changed { known: trail.last }),
+            _ if is_outdated => Some(Clash::HeadMoved),
+            _ if is_displaced && !now.as_ref().is_some_and(Version::is_dir) => {
+                Some(Clash::Displaced)
+            }
+            Some(Saved::Edited(_)) => Some(Clash::EditedElsewhere),
+            Some(Saved::Gone) if now.is_none() => Some(Clash::Gone),
+            _ => interim.map(Clash::Interleaved),
+        };
         deltas.push(Delta {
-            clash: match is_ours {
-                true if is_outdated => Some(Clash::HeadMoved),
-                true => interim.map(Clash::Interleaved),
-                false => Some(Clash::Changed { known: trail.last }),
-            },
-            program: trail.program,
-            path,
+            path: path.clone(),
+            program: trail.program.clone(),
+            source: source.map(|source| source.path.clone()),
+            clash,
             now,
             wanted,
         });
     }
-    deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    sort(&mut deltas);
     excuse_overtaken(&mut deltas, places)?;
     excuse_restored(&mut deltas, places);
     Ok(deltas)
 }
 
-/// What the last undo changed. The session's work since then is no part of it.
-pub fn redo_deltas(places: &Places) -> Result<Vec<Delta>> {
-    let mark = Marks::last(places)?;
-    let mut deltas = deltas(places, Some(&mark))?;
-    let since = History::read(&places.journal, Some(&mark))?;
-    deltas.retain_mut(|delta| match since.trails.get(&delta.path) {
-        Some(trail) if trail.began_with_undo => {
-            if trail.has_overtaken_undo() {
-                delta.clash = Some(Clash::Overtaken);
-            }
-            true
+pub(super) fn sort(deltas: &mut [Delta]) {
+    deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+}
+
+pub(super) fn on_disk(path: &Path, trail: &Trail) -> Result<Option<Version>> {
+    match Version::on_disk(path) {
+        // The agent locked a directory above it. It is checked again once that is open.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let body = Body::None;
+            Ok(trail.last.map(|stamp| Version { stamp, body }))
         }
-        _ => false,
-    });
-    Ok(deltas)
+        found => found.with_context(|| format!("cannot read {}", printable(path))),
+    }
 }
 
 /// Each git index whose HEAD someone has moved since. Committing what the session staged leaves
@@ -108,11 +133,10 @@ fn outdated_indexes(history: &History) -> Vec<PathBuf> {
 
 /// Clears the clash of each path that a running session changed after its journal was read.
 fn excuse_overtaken(deltas: &mut [Delta], places: &Places) -> Result<()> {
-    let suspects = suspects(deltas);
-    if suspects.is_empty() {
+    if !has_suspects(deltas) {
         return Ok(());
     }
-    let (history, _) = History::read_from(&places.journal, None, |it| suspects.contains(it))?;
+    let history = History::read(&places.journals, Since::Start)?;
     for delta in deltas {
         let has_moved_on = |trail: &Trail, known| {
             trail.last != known
@@ -136,13 +160,20 @@ pub struct Undo {
     pub partly: Vec<PathBuf>,
 }
 
-/// With `force`, what others changed is overwritten too.
-pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: &Places) -> Undo {
+pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
+    let Order {
+        selection, force, ..
+    } = *order;
+    let mut deltas = deltas_to_undo(places, order.since, order.redo)?;
+    if !force {
+        git::spare_fetched(&mut deltas, places);
+    }
     spare_objects(&mut deltas, places);
     let mut partly = Vec::new();
     deltas.retain_mut(|delta| {
         if force {
-            if delta.clash.take().is_some() && delta.is_void() {
+            let is_forced = delta.clash.take_if(|it| it.is_foreign()).is_some();
+            if is_forced && delta.is_void() {
                 return false;
             }
         } else if let Some(Clash::Interleaved(interim)) = &delta.clash
@@ -155,7 +186,9 @@ pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: 
                 return false;
             }
         }
-        let is_lost = |it: &Version| it.stamp.kind == Kind::File && it.body == Body::None;
+        let is_lost = |it: &Version| {
+            matches!(it.stamp.kind, Kind::File | Kind::Symlink) && it.body == Body::None
+        };
         if delta.wanted.as_ref().is_some_and(is_lost) {
             delta.clash = Some(Clash::Lost);
         }
@@ -163,24 +196,19 @@ pub fn plan(mut deltas: Vec<Delta>, selection: &[PathBuf], force: bool, places: 
     });
     partly.retain(|path| selection.is_empty() || selection.iter().any(|it| path.starts_with(it)));
     let plan = Plan::new(deltas, selection, places);
-    Undo { plan, partly }
+    Ok(Undo { plan, partly })
 }
 
 impl Undo {
     /// The checkouts whose git directory goes as a whole, commits included.
     pub fn removed_repos(&self) -> impl Iterator<Item = &Path> {
-        new_git_dirs(&self.plan.steps).filter_map(Path::parent)
+        git::new_directories(&self.plan.steps).filter_map(Path::parent)
     }
-}
-
-fn new_git_dirs(deltas: &[Delta]) -> impl Iterator<Item = &Path> {
-    let is_new = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
-    deltas.iter().filter(is_new).map(|it| it.path.as_path())
 }
 
 /// Later commits may rest on an object, so none goes unless its whole repository is the session's.
 fn spare_objects(deltas: &mut Vec<Delta>, places: &Places) {
-    let new_repos: FxHashSet<PathBuf> = new_git_dirs(deltas).map(Path::to_owned).collect();
+    let new_repos: FxHashSet<PathBuf> = git::new_directories(deltas).map(Path::to_owned).collect();
     deltas.retain(|delta| {
         let is_spared = |dir: PathBuf| {
             (delta.wanted.is_none() || (delta.clash.is_some() && delta.now.is_some()))
@@ -202,8 +230,8 @@ pub struct Marks {
 
 impl Marks {
     /// The checkpoint ahead of the last undo.
-    fn last(places: &Places) -> Result<String> {
-        let mut names = checkpoints(&places.journal)?
+    pub fn last(places: &Places) -> Result<String> {
+        let mut names = checkpoints(&places.journals.own)?
             .into_iter()
             .map(|(name, _)| name);
         let last = names.rfind(|name| name.starts_with("before-undo-"));
@@ -211,7 +239,7 @@ impl Marks {
     }
 
     pub fn next(places: &Places, may_resume: bool) -> Result<Marks> {
-        let names = checkpoints(&places.journal)?;
+        let names = checkpoints(&places.journals.own)?;
         let names: FxHashSet<String> = names.into_iter().map(|(name, _)| name).collect();
         let name = |side: &str, number: usize| format!("{side}-undo-{number}");
         let done = (1..)
@@ -219,7 +247,7 @@ impl Marks {
             .count();
         // Taking this undo back must not also take back what the session did since that checkpoint.
         let only_undo_followed = || -> Result<bool> {
-            let since = History::read(&places.journal, Some(&name("before", done)))?;
+            let since = History::read(&places.journals, Since::Checkpoint(&name("before", done)))?;
             Ok(since.trails.values().all(Trail::is_undone))
         };
         let is_cut_short = done > 0 && !names.contains(&name("after", done));
@@ -238,14 +266,27 @@ impl Marks {
 pub fn run(
     plan: &Plan,
     marks: &Marks,
-    to_the_start: bool,
+    order: &Order,
     places: &Places,
     progress: Progress,
 ) -> Result<Vec<Failure>> {
+    let to_the_start = order.since == Since::Start;
     let actor = if to_the_start { UNDO } else { UNDO_TO };
-    let journal = Arc::new(Journal::append_to(&places.journal, actor)?);
+    let journal = Arc::new(Journal::append_to(&places.journals.own, actor)?);
     super::apply::mark_applied(places, false)?;
-    let failures = restore::run(&plan.steps, &journal, places, progress);
+    let mut revised: Option<Plan> = None;
+    while groundwork::lay(revised.as_ref().unwrap_or(plan), order.selection, &journal) {
+        revised = Some(self::plan(order, places)?.plan);
+    }
+    let steps = &revised.as_ref().unwrap_or(plan).steps;
+    let mut failures = restore::run(steps, &journal, places, progress);
+    let reported: FxHashSet<&Path> = plan.left.iter().map(|it| it.path.as_path()).collect();
+    for Delta { path, clash, .. } in revised.into_iter().flat_map(|it| it.left) {
+        if let Some(clash) = clash.filter(|_| !reported.contains(path.as_path())) {
+            let error = anyhow::anyhow!(clash.reason());
+            failures.push(Failure { path, error });
+        }
+    }
     if !to_the_start {
         note_wholly_undone(plan, places)?;
     }
@@ -256,18 +297,23 @@ pub fn run(
 /// Records which of the plan's paths hold none of the session's work any more. Once someone has
 /// edited one, nothing else could tell.
 fn note_wholly_undone(plan: &Plan, places: &Places) -> Result<()> {
-    let history = History::read(&places.journal, None)?;
-    let journal = Journal::append_to(&places.journal, UNDO)?;
+    let history = History::read(&places.journals, Since::Start)?;
+    let journal = Journal::append_to(&places.journals.own, UNDO)?;
     for Delta { path, .. } in &plan.steps {
         if let (Some(trail), Ok(now)) = (history.trails.get(path), Version::on_disk(path))
             && history.is_back_at_origin(path, trail, now.as_ref())
         {
-            journal.after(journal.before(&Change {
-                effect: Effect::Metadata,
-                path,
-                in_use: false,
-                program: None,
-            })?);
+            let (ticket, change) = (
+                Ticket::default(),
+                Change {
+                    effect: Effect::Metadata,
+                    path,
+                    in_use: false,
+                    program: None,
+                },
+            );
+            journal.before(&ticket, &change)?;
+            journal.after(&ticket);
         }
     }
     Ok(())
@@ -275,5 +321,5 @@ fn note_wholly_undone(plan: &Plan, places: &Places) -> Result<()> {
 
 /// Sets a checkpoint in the journal of a session that has ended.
 pub fn mark(places: &Places, name: &str) -> Result<String> {
-    Journal::append_to(&places.journal, UNDO)?.checkpoint(Some(name))
+    Journal::append_to(&places.journals.own, UNDO)?.checkpoint(Some(name))
 }

@@ -1,12 +1,12 @@
 //! One state of one path: on the real disk, in the journal or in a stage.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use crate::journal::{Stamp, open_regular};
-use crate::sys::fs::{self, Kind};
+use crate::journal::Stamp;
+use crate::sys::fs::{self, Kind, open_regular};
 
 #[derive(Clone, Debug)]
 pub struct Version {
@@ -96,18 +96,5 @@ fn open_unreadable(path: &Path) -> io::Result<File> {
 }
 
 fn same_bytes(one: &Version, other: &Version) -> io::Result<bool> {
-    let reader = |it: &Version| {
-        it.open()
-            .map(|file| BufReader::with_capacity(1 << 16, file))
-    };
-    let (mut one, mut other) = (reader(one)?, reader(other)?);
-    loop {
-        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
-        let length = left.len().min(right.len());
-        if length == 0 || left[..length] != right[..length] {
-            return Ok(left.is_empty() && right.is_empty());
-        }
-        one.consume(length);
-        other.consume(length);
-    }
+    fs::same_contents(&one.open()?, &other.open()?)
 }

@@ -9,10 +9,10 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::output::{Cell, Palette, Tone, plural, table};
-use crate::journal::size_text;
 use crate::session::mount::{clear_stale, last_words};
 use crate::session::storage;
 use crate::session::store::{Kind, Record, Store};
+use crate::text::size::size_text;
 use crate::text::{home_path, printable, write_json};
 
 /// Without `--all`, how many of the sessions that need no attention are listed.

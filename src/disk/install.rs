@@ -1,7 +1,7 @@
 //! Puts a fresh copy of a file in place in one step.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -11,6 +11,7 @@ use nix::sys::stat::Mode;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::succession::Rights;
 use crate::gate::Contents;
 use crate::sys::fs::{self, RenameMode, Stat, Time, errno, xattr};
 
@@ -33,20 +34,21 @@ pub(super) fn install(path: &Path, contents: Contents, like: &Stat, replace: boo
     } else {
         RenameMode::NoReplace
     };
-    fill(copy, contents, like)
+    let replaced = replace.then(|| Rights::at(path)).flatten();
+    fill(&copy, contents, like)
+        .and_then(|()| replaced.map_or(Ok(()), |rights| rights.pass_to(copy.as_fd())))
         .and_then(|()| fs::rename((&directory, &temporary), (&directory, name), mode))
         .inspect_err(|_| {
             let _ = unlinkat(&directory, &*temporary, UnlinkatFlags::NoRemoveDir);
         })
 }
 
-fn fill(mut copy: File, contents: Contents, like: &Stat) -> Result<()> {
+fn fill(mut copy: &File, contents: Contents, like: &Stat) -> Result<()> {
     match contents {
         Contents::Bytes(bytes) => copy.write_all(bytes).map_err(errno)?,
-        Contents::File(mut source) => {
-            source.rewind().map_err(errno)?;
-            std::io::copy(&mut source, &mut copy).map_err(errno)?;
-            xattr::copy(source, &copy);
+        Contents::File(source) => {
+            fs::copy_contents(source, copy).map_err(errno)?;
+            xattr::copy(source, copy);
         }
     }
     // Only root may give a file away, and only a member may choose its group.

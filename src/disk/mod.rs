@@ -5,6 +5,7 @@ mod perform;
 mod real;
 mod scratch;
 pub mod stage;
+mod succession;
 mod view;
 mod writer;
 

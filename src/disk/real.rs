@@ -13,15 +13,17 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use super::perform::perform;
+use super::succession::Succession;
 use super::{Disk, Entry};
-use crate::gate::Permit;
-use crate::sys::fs::{self, Stat, Volume};
+use crate::gate::{Operation, Permit};
+use crate::sys::fs::{self, RenameMode, Stat, Volume};
 
 /// Kernel file systems would answer as to the supervisor, and the mirror's own mount would
 /// deadlock it. Each shows as an empty directory.
 pub struct Real {
     own_mount: Option<(PathBuf, Stat)>,
     is_kernel_device: RwLock<FxHashMap<u64, bool>>,
+    succession: Succession,
 }
 
 impl Real {
@@ -39,6 +41,7 @@ impl Real {
             is_kernel_device: RwLock::new(
                 devices.map(|device| (device, true)).into_iter().collect(),
             ),
+            succession: Succession::new(),
         }
     }
 
@@ -137,6 +140,16 @@ impl Disk for Real {
             .to()
             .map(|to| self.locate(to))
             .transpose()?;
-        perform(permit, &self.locate(permit.path())?, to.as_deref())
+        let path = self.locate(permit.path())?;
+        if let Operation::Rename { to, mode } = permit.operation()
+            && mode != RenameMode::Exchange
+        {
+            self.succession.renaming(&path, to)?;
+        }
+        let opened = perform(permit, &path, to.as_deref())?;
+        if let (Operation::Create { .. }, Some(file)) = (permit.operation(), &opened) {
+            self.succession.created(file);
+        }
+        Ok(opened)
     }
 }

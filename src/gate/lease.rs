@@ -60,7 +60,7 @@ impl Lease {
 impl Permit<'_> {
     /// Keeps the verdict of an `Open` or `Create` for the descriptor that it gave.
     pub fn into_lease(self) -> Option<Lease> {
-        Some(Lease(Mutex::new((self.terms?, self.tickets))))
+        Some(Lease(Mutex::new((self.terms?, self.tickets.kept_open()))))
     }
 }
 
@@ -111,6 +111,7 @@ impl Gate {
         let (terms, tickets) = &mut *lease.0.lock();
         if !terms.scratch {
             self.review(terms, tickets, moved_to)?;
+            permit.witness = tickets.witness(&terms.caller);
         }
         Ok(permit)
     }
@@ -167,7 +168,7 @@ impl Gate {
         if moved_to.is_some() || revision != terms.policy_revision {
             let policy = self.policy();
             let denial = names().find_map(|path| {
-                let verdict = policy.judge(path, Act::Modify);
+                let verdict = self.facts().judge(&policy, Act::Modify, path);
                 (!matches!(verdict.outcome, Outcome::Allow | Outcome::Ask))
                     .then(|| Denial::by_rule(path, verdict.rule))
             });
@@ -185,7 +186,8 @@ impl Gate {
             let names = names().chain(followed.iter().map(|path| &**path));
             // No epoch has this number, so the next write tries again if saving fails.
             terms.journal_epoch = u64::MAX;
-            *tickets = self.save(attempt, names.map(|path| (Effect::Write, path)), true)?;
+            let saved = self.save(attempt, names.map(|path| (Effect::Write, path)), true)?;
+            *tickets = saved.kept_open();
             terms.journal_epoch = epoch;
         }
         Ok(())

@@ -20,6 +20,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
@@ -40,6 +41,8 @@ pub use operation::{Attribute, Contents, NewMode, Operation};
 pub use owner::Owner;
 pub use permit::{Permit, Route};
 pub use request::{Request, Requester, Stop, Survey};
+
+const HOLD_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Gate {
     policy: RwLock<Arc<Policy>>,
@@ -119,7 +122,13 @@ impl Gate {
 
     /// Waits for the changes under way, and lets no other start while the guard lives.
     pub fn hold(&self) -> RwLockWriteGuard<'_, ()> {
-        self.running.write()
+        // A waiting writer keeps new permits out, so it must not wait long for one that is slow.
+        loop {
+            if let Some(hold) = self.running.try_write_for(HOLD_PATIENCE) {
+                return hold;
+            }
+            std::thread::sleep(HOLD_PATIENCE * 2);
+        }
     }
 
     pub fn log(&self) -> &Arc<Log> {

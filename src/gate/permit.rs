@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::RwLockReadGuard;
 
 use super::lease::Terms;
-use super::tickets::Tickets;
+use super::tickets::{Tickets, Witness};
 use super::{Contents, Operation};
 use crate::sys::fs::{Identity, Stat};
 
@@ -16,6 +16,8 @@ pub struct Permit<'a> {
     pub(super) route: Route,
     pub(super) sharing: Sharing,
     pub(super) tickets: Tickets,
+    /// For a change through a descriptor.
+    pub(super) witness: Option<Witness>,
     /// For an operation that leaves a descriptor open for writing.
     pub(super) terms: Option<Terms>,
     /// Makes `Gate::hold` wait for this operation.
@@ -54,6 +56,7 @@ impl<'a> Permit<'a> {
             route: Route::Direct,
             sharing: Sharing::None,
             tickets: Tickets::default(),
+            witness: None,
             terms: None,
             running: None,
         }

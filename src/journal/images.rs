@@ -10,8 +10,10 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 use serde::{Deserialize, Serialize};
 
-use super::{Stamp, lease, open_regular, size_text};
-use crate::sys;
+use super::Stamp;
+use crate::sys::fs::{copy_contents, open_regular};
+use crate::sys::{self, clock};
+use crate::text::size::size_text;
 
 const DIRECTORY: &str = "images";
 
@@ -57,7 +59,7 @@ impl Images {
         Ok(Images {
             journal_dir: journal_dir.to_owned(),
             // Counting from the clock keeps undo's ids apart from the supervisor's.
-            next_id: AtomicU64::new(lease::now().unsigned_abs()),
+            next_id: AtomicU64::new(clock::now().unsigned_abs()),
             used: AtomicU64::new(0),
             quota,
         })
@@ -73,31 +75,35 @@ impl Images {
     ) -> io::Result<Image> {
         let lives_on = keep == Keep::Moved || stamp.nlink > 1;
         if keep == Keep::Copy {
-            self.copy(path, stamp)
+            self.copy(path)
         } else if lives_on && stamp.size <= *budget {
             *budget -= stamp.size;
-            self.copy(path, stamp)
+            self.copy(path)
                 .or_else(|error| self.link(path, stamp, true).map_err(|_| error))
         } else {
             // Across file systems, or for another user's file, a link is not to be had.
             self.link(path, stamp, lives_on)
-                .or_else(|_| self.copy(path, stamp))
+                .or_else(|_| self.copy(path))
         }
     }
 
-    pub fn copy(&self, path: &Path, stamp: &Stamp) -> io::Result<Image> {
-        self.check_room(stamp.size)?;
+    pub fn copy(&self, path: &Path) -> io::Result<Image> {
+        let original = open_regular(path)?;
+        self.check_room(sys::fs::fstat(&original)?.room())?;
         let image = self.new_image(false, None);
-        let length = copy_to(&mut open_regular(path)?, &self.path(image))?;
+        let length = copy_to(&original, &self.path(image))?;
         self.count(length);
         Ok(image)
     }
 
     fn link(&self, path: &Path, stamp: &Stamp, shared: bool) -> io::Result<Image> {
-        let size = if shared { 0 } else { stamp.size };
-        self.check_room(size)?;
         let image = self.new_image(true, shared.then_some(stamp.mtime));
         let (directory, name) = sys::fs::open_parent(path)?;
+        let size = match shared {
+            true => 0,
+            false => sys::fs::stat_at(&directory, name)?.room(),
+        };
+        self.check_room(size)?;
         linkat(
             directory,
             name,
@@ -113,8 +119,8 @@ impl Images {
     pub fn detach(&self, image: Image) -> io::Result<()> {
         let path = self.path(image);
         let draft = self.path(self.new_image(false, None));
-        let mut original = open_regular(&path)?;
-        copy_to(&mut original, &draft)?;
+        let original = open_regular(&path)?;
+        copy_to(&original, &draft)?;
         File::open(&draft)?.set_modified(original.metadata()?.modified()?)?;
         fs::rename(draft, path)
     }
@@ -145,16 +151,15 @@ impl Images {
     }
 }
 
-/// On Linux this is `copy_file_range`, which is a reflink on Btrfs and XFS.
-fn copy_to(original: &mut File, path: &Path) -> io::Result<u64> {
+fn copy_to(original: &File, path: &Path) -> io::Result<u64> {
     let mut options = File::options();
-    let mut copy = options
+    let copy = options
         .write(true)
         .create_new(true)
         .mode(0o600)
         .open(path)?;
     sys::fs::xattr::copy(original, &copy);
-    io::copy(original, &mut copy).inspect_err(|_| {
+    copy_contents(original, &copy).inspect_err(|_| {
         let _ = fs::remove_file(path);
     })
 }

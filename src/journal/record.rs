@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::name::Name;
-use super::{Image, Stamp, lines};
+use super::{Image, Stamp};
+use crate::text::{Name, lines};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,7 +18,12 @@ pub enum Entry<'a> {
     After {
         path: Name<'a>,
         stamp: Option<Stamp>,
+        /// Someone else changed it too, since the last `Before`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        mixed: bool,
     },
+    Move(Move<'a>),
+    Turn(Turn),
     Checkpoint {
         name: String,
         time: jiff::Timestamp,
@@ -41,6 +46,33 @@ pub struct Before<'a> {
     /// Where a symlink points.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Name<'a>>,
+    /// The path whose entry is about to get this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Name<'a>>,
+}
+
+/// A directory is about to move. This stands for a change to every path beneath both ends, while
+/// the ends themselves have records of their own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Move<'a> {
+    pub from: Name<'a>,
+    pub to: Name<'a>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exchange: bool,
+    /// The inode at `from`. The move failed if it is still there afterwards.
+    pub ino: u64,
+    /// Nanoseconds since 1970.
+    pub time: i64,
+    pub program: Option<Name<'a>>,
+}
+
+/// The agent was given a prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub number: u32,
+    pub time: jiff::Timestamp,
+    /// How the prompt began.
+    pub words: String,
 }
 
 pub fn records_path(journal_dir: &Path) -> PathBuf {
@@ -49,6 +81,11 @@ pub fn records_path(journal_dir: &Path) -> PathBuf {
 
 pub fn writer(journal_dir: &Path) -> io::Result<lines::Writer> {
     lines::Writer::open(&records_path(journal_dir), VERSION)
+}
+
+/// Whether a file that is being written gets a new `Before` every [`REMINDER`](super::REMINDER).
+pub fn has_reminders(journal_dir: &Path) -> bool {
+    lines::first_version(&records_path(journal_dir)).is_ok_and(|version| version > Some(1))
 }
 
 /// Hands each record to `visit`, oldest first.

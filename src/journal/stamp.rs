@@ -1,14 +1,12 @@
 //! Enough of an entry's metadata to restore it, and to tell later whether anyone has changed it.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
-use super::git_index;
+use crate::git_index;
 use crate::sys::fs::{self, Kind, Stat, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,18 +91,5 @@ impl From<Stat> for Stamp {
             ctime: nanoseconds(stat.ctime),
             staged: None,
         }
-    }
-}
-
-/// Opens a regular file for reading. A symlink or a FIFO that has taken its place is an error.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let file = fs::open(
-        path,
-        OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY,
-        0,
-    )?;
-    match fs::fstat(&file)?.kind {
-        Kind::File => Ok(file.into()),
-        _ => Err(Errno::ESTALE.into()),
     }
 }

@@ -1,86 +1,36 @@
-//! Remembers which paths are saved and which are being changed, so that each is saved only once.
+//! Saves each path only once, and tells the session's changes to it from anyone else's.
+//!
+//! The entry is looked at on both sides of every step that the session takes: each operation on
+//! its path, and each write through a descriptor. A difference that no step explains makes it mixed.
 
-use std::hash::BuildHasher;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
 use super::images::{Images, Keep};
-use super::record::{Before, Entry};
-use super::{Image, Stamp, lease, lines};
+use super::known::{Expected, Known, Moving, Shared, Table, Ticket};
+use super::record::{Before, Entry, Move};
+use super::{Image, REMINDER, Stamp};
+use crate::sys::clock::now;
 use crate::sys::{self, fs::Kind};
+use crate::text::lines;
 
-/// A copy holds its shard's lock, so a long one delays this fraction of other paths.
-const SHARDS: usize = 64;
-
-/// The paths that one operation or one open descriptor may still change.
-#[derive(Clone, Debug)]
-pub struct Ticket {
-    /// `None` once it is released.
-    paths: Arc<Mutex<Option<Vec<Arc<Path>>>>>,
-}
-
-impl Default for Ticket {
-    fn default() -> Ticket {
-        Ticket {
-            paths: Arc::new(Mutex::new(Some(Vec::new()))),
-        }
-    }
-}
-
-impl Ticket {
-    /// Its paths that still hold something, with the names that an open file has gained since.
-    pub fn paths(&self) -> Vec<Arc<Path>> {
-        let mut paths = self.paths.lock().clone().unwrap_or_default();
-        paths.retain(|path| sys::fs::stat(path).is_ok_and(|stat| stat.kind == Kind::File));
-        paths
-    }
-
-    fn is(&self, other: &Ticket) -> bool {
-        Arc::ptr_eq(&self.paths, &other.paths)
-    }
-}
-
-pub struct Request<'a> {
+/// One path's part in a change.
+pub(super) struct Step<'a> {
     pub path: &'a Path,
     pub keep: Keep,
+    pub expected: Expected,
+    /// Whether its entry gets another name.
+    pub is_source: bool,
+    /// The path whose entry gets this name.
+    pub from: Option<&'a Path>,
     pub epoch: u64,
     pub program: Option<&'a Path>,
 }
 
-/// A path that the session has changed. One that it left absent is forgotten.
-struct Known {
-    path: Arc<Path>,
-    /// When its newest pre-image was begun.
-    epoch: u64,
-    /// Whether that pre-image is whole. A change of metadata alone puts off saving the contents.
-    whole: bool,
-    /// How the last finished change left it.
-    left: Option<Stamp>,
-    holders: Vec<Ticket>,
-    /// An image that shares this inode until the removal that is under way succeeds.
-    linked: Option<(Image, u64)>,
-}
-
-impl Known {
-    fn join(&mut self, ticket: &Ticket) {
-        if self.holders.iter().any(|holder| holder.is(ticket)) {
-            return;
-        }
-        if let Some(paths) = ticket.paths.lock().as_mut() {
-            paths.push(self.path.clone());
-            self.holders.push(ticket.clone());
-        }
-    }
-}
-
-type Shard = Mutex<FxHashMap<Box<[u8]>, Known>>;
-
-pub struct Tracker {
-    shards: [Shard; SHARDS],
+pub(super) struct Tracker {
+    table: Table,
     records: lines::Writer,
     images: Images,
 }
@@ -88,16 +38,16 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(records: lines::Writer, images: Images) -> Tracker {
         Tracker {
-            shards: std::array::from_fn(|_| Shard::default()),
+            table: Table::default(),
             records,
             images,
         }
     }
 
-    pub fn mark(&self, name: &str, time: jiff::Timestamp) -> io::Result<()> {
+    /// Appends a record that is about no one path.
+    pub fn mark(&self, entry: &Entry) -> io::Result<()> {
         self.images.check_room(0)?;
-        let name = name.to_owned();
-        self.append(&Entry::Checkpoint { name, time })
+        self.append(entry)
     }
 
     fn append(&self, entry: &Entry) -> io::Result<()> {
@@ -107,122 +57,285 @@ impl Tracker {
     }
 
     /// Saves the path as far as need be, and counts it as changing until `ticket` is released.
-    pub fn hold(&self, ticket: &Ticket, request: &Request, budget: &mut u64) -> io::Result<()> {
-        let Request { path, epoch, .. } = *request;
-        let mut shard = self.shard(path).lock();
-        let mut known = shard.get_mut(key(path));
-        let busy = known.as_ref().is_some_and(|it| !it.holders.is_empty());
-        if let Some(known) = &mut known
-            && busy
-            && known.epoch == epoch
-            && (known.whole || request.keep == Keep::Nothing)
-        {
-            known.join(ticket);
-            return Ok(());
+    /// Gives what is there, and the image if one was made.
+    pub fn hold(
+        &self,
+        ticket: &Ticket,
+        step: &Step,
+        budget: &mut u64,
+    ) -> io::Result<(Option<Stamp>, Option<Image>)> {
+        self.table.with(step.path, |shared, known| {
+            let saved = self.save(known, step, budget);
+            match saved {
+                Ok((found, _)) => {
+                    known.begin_step(found);
+                    known.mixed = false;
+                    ticket.join(shared, known);
+                    ticket.0.lock().steps.push((shared.clone(), step.expected));
+                }
+                Err(_) if known.epoch.is_none() => self.table.forget(known),
+                Err(_) => {}
+            }
+            saved
+        })
+    }
+
+    fn save(
+        &self,
+        known: &mut Known,
+        step: &Step,
+        budget: &mut u64,
+    ) -> io::Result<(Option<Stamp>, Option<Image>)> {
+        let Step { path, keep, .. } = *step;
+        let stamp = Stamp::of(path)?;
+        known.check(stamp);
+        self.finish_if_mixed(known);
+        let first = known.epoch != Some(step.epoch) || known.mixed;
+        let kind = stamp.map(|stamp| stamp.kind);
+        let whole = match first {
+            true => kind != Some(Kind::File),
+            false => known.whole,
+        };
+        let is_rename = step.from.is_some() || step.is_source;
+        let is_recorded = known.unfinished.is_some_and(|at| now() - at < REMINDER);
+        if is_recorded && !first && !is_rename && (whole || keep == Keep::Nothing) {
+            return Ok((stamp, None));
         }
 
         self.images.check_room(0)?;
-        let stamp = Stamp::of(path)?;
-        let kind = stamp.map(|stamp| stamp.kind);
-        let continued = known
-            .as_ref()
-            .filter(|it| it.epoch == epoch && (busy || Stamp::same(it.left, stamp)));
-        let first = continued.is_none();
-        let whole = continued.map_or(kind != Some(Kind::File), |it| it.whole);
-        let image = match (stamp, request.keep) {
+        let image = match (stamp, keep) {
             (None, _) | (_, Keep::Nothing) => None,
             _ if whole => None,
-            (Some(stamp), _) if busy => Some(self.images.copy(path, &stamp)?),
+            _ if !known.holders.is_empty() => Some(self.images.copy(path)?),
             (Some(stamp), keep) => Some(self.images.keep(path, &stamp, keep, budget)?),
         };
         let target = match kind {
-            Some(Kind::Symlink) if first => Some(PathBuf::from(sys::fs::read_link(path)?)),
+            Some(Kind::Symlink) => Some(PathBuf::from(sys::fs::read_link(path)?)),
             _ => None,
         };
+        let time = now();
         let written = self.append(&Entry::Before(Before {
             path: path.into(),
-            time: lease::now(),
-            program: request.program.map(Into::into),
+            time,
+            program: step.program.map(Into::into),
             first,
             stamp,
             image,
             target: target.map(Into::into),
+            from: step.from.map(Into::into),
         }));
         if let (Err(_), Some(image)) = (&written, image) {
             self.images.discard(image);
         }
         written?;
 
-        let known = shard.entry(key(path).into()).or_insert_with(|| Known {
-            path: path.into(),
-            epoch,
-            whole,
-            left: None,
-            holders: Vec::new(),
-            linked: None,
-        });
-        known.epoch = epoch;
+        known.epoch = Some(step.epoch);
         known.whole = whole || image.is_some();
+        known.unfinished = Some(time);
         if let (Some(image), Some(stamp)) = (image, stamp) {
             known.linked = image.linked.then_some((image, stamp.ino));
         }
-        known.join(ticket);
-        Ok(())
+        Ok((stamp, image))
     }
 
     /// Lets descriptors that are open on `from` count as changing `to`, its new name, as well.
     pub fn follow(&self, from: &Path, to: &Path) {
-        let holders = match self.shard(from).lock().get(key(from)) {
-            Some(known) => known.holders.clone(),
-            None => return,
-        };
-        if let Some(known) = self.shard(to).lock().get_mut(key(to)) {
-            holders.iter().for_each(|holder| known.join(holder));
+        if let Some((from, to)) = self.table.get(from).zip(self.table.get(to)) {
+            let holders = from.lock().holders.clone();
+            let mut known = to.lock();
+            holders.iter().for_each(|it| it.join(&to, &mut known));
         }
     }
 
-    /// Stamps each of the ticket's paths that nothing else is changing.
-    pub fn release(&self, ticket: &Ticket) {
-        let paths = ticket.paths.lock().take();
-        for path in paths.into_iter().flatten() {
-            let mut shard = self.shard(&path).lock();
-            let Some(known) = shard.get_mut(key(&path)) else {
-                continue;
+    /// Records the move of a directory. Nothing beneath either end may change until it is over.
+    pub fn begin_move(&self, ticket: &Ticket, moving: Moving) -> io::Result<()> {
+        // A file that is closed meanwhile must not be looked for under its old name.
+        for shared in [&moving.from, &moving.to]
+            .map(|end| self.table.beneath(end))
+            .concat()
+        {
+            let mut known = shared.lock();
+            if !known.holders.is_empty() {
+                ticket.join(&shared, &mut known);
+            }
+        }
+        self.mark(&Entry::Move(Move {
+            from: moving.from.as_ref().into(),
+            to: moving.to.as_ref().into(),
+            exchange: moving.exchange,
+            ino: moving.ino,
+            time: now(),
+            program: moving.program.as_deref().map(Into::into),
+        }))?;
+        ticket.0.lock().moving = Some(moving);
+        Ok(())
+    }
+
+    /// Takes what is known beneath a directory to its new place.
+    fn end_move(&self, moving: &Moving) {
+        let Moving { from, to, .. } = moving;
+        if Stamp::of(from).is_ok_and(|it| it.is_some_and(|it| it.ino == moving.ino)) {
+            return;
+        }
+        let carried = |from: &Path, to: &Path| -> Vec<(Shared, Arc<Path>)> {
+            let with_new_path = |shared: Shared| {
+                let new = to.join(shared.lock().path.strip_prefix(from).ok()?);
+                Some((shared, new.into()))
             };
-            known.holders.retain(|holder| !holder.is(ticket));
-            if known.holders.is_empty() && !self.stamp(known) {
-                shard.remove(key(&path));
+            let beneath = self.table.beneath(from).into_iter();
+            beneath.filter_map(with_new_path).collect()
+        };
+        let mut renamed = carried(from, to);
+        if moving.exchange {
+            renamed.extend(carried(to, from));
+        } else {
+            for outdated in self.table.beneath(to) {
+                self.table.forget(&mut outdated.lock());
+            }
+        }
+        self.table.rename(&renamed);
+        for (shared, _) in renamed {
+            let mut known = shared.lock();
+            if known.unfinished.is_some() {
+                self.remind(&mut known, moving.program.as_deref());
             }
         }
     }
 
-    /// Records how the path was left, and tells whether there is anything to remember of it.
-    /// Should that fail, the change reads as one that a crash cut short, which undo copes with.
-    fn stamp(&self, known: &mut Known) -> bool {
-        let Ok(stamp) = Stamp::of(&known.path) else {
-            return false;
+    /// Records that the path is still being changed.
+    fn remind(&self, known: &mut Known, program: Option<&Path>) {
+        let time = now();
+        // Without the record, undo is only more cautious.
+        let _ = self.append(&Entry::Before(Before {
+            path: known.path.as_ref().into(),
+            time,
+            program: program.map(Into::into),
+            first: false,
+            stamp: known.left,
+            image: None,
+            target: None,
+            from: None,
+        }));
+        known.unfinished = Some(time);
+    }
+
+    /// Runs one write to `file`, which is open under `ticket`. From the size before and the outcome,
+    /// `size` tells the size that the file should then have.
+    pub fn write<T>(
+        &self,
+        (ticket, file): (&Ticket, &File),
+        program: Option<&Path>,
+        write: impl FnOnce() -> T,
+        size: impl FnOnce(u64, &T) -> Option<u64>,
+    ) -> T {
+        let mut names = ticket.held();
+        let look = || sys::fs::fstat(file).ok().map(Stamp::from);
+        let mut size_before = 0;
+        names.retain(|shared| {
+            let mut known = shared.lock();
+            let Some(found) = look().filter(|found| known.is_inode(found.ino)) else {
+                return false;
+            };
+            size_before = found.size;
+            known.begin_step(Some(found));
+            self.finish_if_mixed(&mut known);
+            if known.unfinished.is_some_and(|at| now() - at >= REMINDER) {
+                self.remind(&mut known, program);
+            }
+            true
+        });
+        let outcome = write();
+        let expected = size(size_before, &outcome).map_or(Expected::Anything, Expected::Size);
+        for shared in names {
+            let mut known = shared.lock();
+            known.end_step(look(), expected);
+            self.finish_if_mixed(&mut known);
+        }
+        outcome
+    }
+
+    /// Notes how the ticket's operation left its paths. With `release`, it holds them no longer.
+    pub fn end_steps(&self, ticket: &Ticket, release: bool) {
+        let mut claims = ticket.0.lock();
+        claims.released = release;
+        let (steps, moving) = (std::mem::take(&mut claims.steps), claims.moving.take());
+        let held = match release {
+            true => std::mem::take(&mut claims.held),
+            false => Vec::new(),
         };
-        known.left = stamp;
+        drop(claims);
+
+        moving.iter().for_each(|moving| self.end_move(moving));
+        let is_operation = !steps.is_empty();
+        for (shared, expected) in steps {
+            self.end_step(&mut shared.lock(), expected);
+        }
+        for shared in held {
+            let mut known = shared.lock();
+            known.holders.retain(|holder| !holder.is(ticket));
+            if known.holders.is_empty() && !known.forgotten {
+                match is_operation {
+                    true => self.finish(&mut known),
+                    false => self.look_and_finish(&mut known),
+                }
+            }
+        }
+    }
+
+    fn end_step(&self, known: &mut Known, expected: Expected) {
+        let Ok(mut stamp) = Stamp::of(&known.path) else {
+            // The change then reads as one that a crash cut short, which undo copes with.
+            known.end_step(known.left, Expected::Anything);
+            (known.unfinished, known.epoch) = (None, None);
+            return;
+        };
         if let Some((image, inode)) = known.linked.take()
             && stamp.is_some_and(|stamp| stamp.ino == inode)
             && self.images.detach(image).is_ok()
         {
-            known.left = Stamp::of(&known.path).unwrap_or(stamp);
+            stamp = Stamp::of(&known.path).unwrap_or(stamp);
         }
-        let entry = Entry::After {
-            path: known.path.as_ref().into(),
-            stamp: known.left,
-        };
-        self.append(&entry).is_ok() && stamp.is_some()
+        known.end_step(stamp, expected);
+        self.finish_if_mixed(known);
+        // No descriptor can change a path that holds nothing.
+        if stamp.is_none() && known.is_idle() && !known.forgotten {
+            self.finish(known);
+            self.table.forget(known);
+        }
     }
 
-    fn shard(&self, path: &Path) -> &Shard {
-        // The table inside a shard uses the low and the top bits of the same hash.
-        &self.shards[(FxBuildHasher.hash_one(key(path)) >> 32) as usize % SHARDS]
+    /// Finishes every change for now, so that each file that is open has an exact stamp.
+    pub fn settle(&self) {
+        for shared in self.table.all() {
+            self.look_and_finish(&mut shared.lock());
+        }
     }
-}
 
-/// Paths here are canonical, and bytes hash several times faster than components.
-fn key(path: &Path) -> &[u8] {
-    path.as_os_str().as_encoded_bytes()
+    fn look_and_finish(&self, known: &mut Known) {
+        if known.unfinished.is_some()
+            && let Ok(found) = Stamp::of(&known.path)
+        {
+            known.check(found);
+            known.left = found;
+        }
+        self.finish(known);
+    }
+
+    /// Says so at once, or after a kill the other's work would pass for the session's.
+    fn finish_if_mixed(&self, known: &mut Known) {
+        if known.mixed {
+            self.finish(known);
+        }
+    }
+
+    /// Should the record fail, the change reads as one that a crash cut short.
+    fn finish(&self, known: &mut Known) {
+        if known.unfinished.take().is_some() {
+            let _ = self.append(&Entry::After {
+                path: known.path.as_ref().into(),
+                stamp: known.left,
+                mixed: known.mixed,
+            });
+        }
+    }
 }

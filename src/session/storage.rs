@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 
 use super::store::{Record, Store, remove_tree};
-use crate::changes::{Places, apply};
+use crate::changes::{Journals, Places, apply};
 use crate::journal;
 use crate::text::printable;
 
@@ -62,9 +62,11 @@ pub fn places(record: &Record) -> Result<Places> {
     Ok(Places {
         repo: record.repo.clone(),
         working_dirs: record.working_dirs.clone(),
-        journal: record.journal_dir(),
+        journals: Journals {
+            own: record.journal_dir(),
+            others: others.iter().map(Record::journal_dir).collect(),
+        },
         stage: record.stage_dir(),
-        other_journals: others.iter().map(Record::journal_dir).collect(),
     })
 }
 

@@ -1,5 +1,6 @@
 //! System calls that need `unsafe` or differ between platforms.
 
+pub mod clock;
 pub mod fs;
 pub mod names;
 pub mod process;

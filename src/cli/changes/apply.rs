@@ -6,13 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::exclusion::{self, IfBusy};
 use super::progress::Meter;
 use super::{report, selection};
 use crate::changes::{self, apply};
 use crate::cli::output::plural;
-use crate::journal::size_text;
 use crate::session::storage;
 use crate::session::store::{Selector, Store};
+use crate::text::size::size_text;
 
 /// Put a staged session's changes into the real working directories
 ///
@@ -56,7 +57,11 @@ pub struct DiscardArgs {
 pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     let record = args.selector.for_changing()?;
     storage::require_stage(&record)?;
-    let _claim = (!args.dry_run).then(|| record.claim()).transpose()?;
+    let claim = || -> Result<_> {
+        let exclusion = exclusion::take(&storage::places(&record)?, IfBusy::Wait)?;
+        Ok((record.claim()?, exclusion))
+    };
+    let claim = (!args.dry_run).then(claim).transpose()?;
     let places = storage::places(&record)?;
     let selection = selection::resolve(&args.paths, &record)?;
     if !args.dry_run {
@@ -65,12 +70,13 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
 
     let mut plan = apply::plan(&places, &selection, args.force)?;
     if plan.left.is_empty() && !args.dry_run {
-        let mut meter = Meter::new("Copying what was moved");
+        let meter = Meter::new("Copying what was moved");
         if apply::prepare(&places, &mut |done, total| meter.show(done, total))? {
             plan = apply::plan(&places, &selection, args.force)?;
         }
     }
     if !plan.left.is_empty() {
+        drop(claim);
         let heading = format!(
             "nothing is applied, because of these conflicts (name the other paths to apply only those{})",
             if plan.is_forceable() {
@@ -79,15 +85,17 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
                 ""
             }
         );
-        let _ = report::left(&heading, &plan, &[], &record);
+        let _ = report::left(&heading, &plan, &[], &record, &places);
         return Ok(report::INCOMPLETE.into());
     }
     let failures = if args.dry_run {
         Vec::new()
     } else {
-        let mut meter = Meter::new("Applying");
+        let meter = Meter::new("Applying");
         apply::run(&plan, &places, &mut |done, total| meter.show(done, total))?
     };
+
+    drop(claim);
 
     let (id, done) = (&record.id, plan.steps.len().saturating_sub(failures.len()));
     let count = plural(done as u64, "path");
@@ -113,6 +121,7 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
         &plan,
         &failures,
         &record,
+        &places,
     );
     Ok(report::INCOMPLETE.into())
 }

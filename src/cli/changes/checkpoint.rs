@@ -6,9 +6,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use crate::changes;
-use crate::session::control;
+use crate::changes::Mark;
+use crate::changes::turns::{Moment, Timeline};
+use crate::cli::output::plural;
+use crate::journal::Turn;
 use crate::session::store::Selector;
+use crate::session::{control, storage};
 use crate::text::printable;
 
 /// Mark this moment in a running session, for `diff --since` and `undo --to`
@@ -24,7 +27,7 @@ pub struct CheckpointArgs {
     /// What to call it [default: the time]
     name: Option<String>,
 
-    /// List the session's checkpoints instead
+    /// List the session's checkpoints and turns instead
     #[arg(long, conflicts_with = "name")]
     list: bool,
 
@@ -35,10 +38,25 @@ pub struct CheckpointArgs {
 pub fn checkpoint(args: CheckpointArgs) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
     if args.list {
+        let timeline = Timeline::read(&storage::places(&args.selector.for_reading()?)?)?;
         let zone = TimeZone::system();
-        for (name, time) in changes::checkpoints(&args.selector.for_reading()?.journal_dir())? {
-            let time = zone.to_datetime(time);
-            writeln!(out, "{}  {}", time.strftime("%F %T"), printable(name))?;
+        for Moment { mark, paths, .. } in timeline.0 {
+            let (time, text) = match mark {
+                Mark::Checkpoint { name, time } => (time, printable(name)),
+                Mark::Turn(Turn {
+                    number,
+                    time,
+                    words,
+                }) => {
+                    let size = plural(paths as u64, "path");
+                    (
+                        time,
+                        format!("turn {number:<3} {size:>9}  {}", printable(words)),
+                    )
+                }
+            };
+            let time = zone.to_datetime(time).strftime("%F %T");
+            writeln!(out, "{time}  {}", text.trim_end())?;
         }
         return Ok(ExitCode::SUCCESS);
     }

@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::progress::Meter;
 use crate::cli::output::{Palette, Tone, plural, table};
-use crate::journal::{parse_size, size_text};
 use crate::session::storage::{self, Assessed, DAY, Fate, Limits};
 use crate::session::store::Store;
 use crate::text::printable;
+use crate::text::size::{parse_size, size_text};
 
 /// Remove old sessions, with their logs and what undo would need
 ///
@@ -62,7 +62,7 @@ pub fn gc(args: GcArgs) -> Result<ExitCode> {
     let (going, staying): (Vec<_>, Vec<_>) = assessed.into_iter().partition(goes);
 
     if !args.dry_run {
-        let mut meter = Meter::new("Removing sessions");
+        let meter = Meter::new("Removing sessions");
         let (mut done, total) = (0, going.iter().map(|it| it.size as usize).sum());
         for Assessed { record, .. } in &going {
             storage::remove(&store, record, |freed| {

@@ -3,6 +3,7 @@
 mod apply;
 mod checkpoint;
 mod diff;
+mod exclusion;
 mod gc;
 mod pager;
 mod progress;

@@ -1,43 +1,56 @@
 //! A line on the terminal that counts up during a long run, and is gone afterwards.
 
 use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 const QUIET_AT_FIRST: Duration = Duration::from_millis(300);
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
+/// A thread of its own draws it, so that the work never waits for the terminal. Dropping it does.
 pub struct Meter {
-    label: &'static str,
+    percent: Arc<AtomicUsize>,
     /// `None` if stderr is not a terminal.
-    next_draw: Option<Instant>,
-    width: usize,
+    painter: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Meter {
     pub fn new(label: &'static str) -> Meter {
-        let is_watched = io::stderr().is_terminal();
-        let next_draw = is_watched.then(|| Instant::now() + QUIET_AT_FIRST);
+        let percent = Arc::new(AtomicUsize::new(0));
+        let (running, shown) = (mpsc::channel(), percent.clone());
+        let paint = move || {
+            let (mut pause, mut width) = (QUIET_AT_FIRST, 0);
+            while running.1.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                let line = format!("{label}: {}%", shown.load(Ordering::Relaxed));
+                let _ = write!(io::stderr(), "\r{line}");
+                (pause, width) = (REDRAW_EVERY, line.len());
+            }
+            if width > 0 {
+                let _ = write!(io::stderr(), "\r{:width$}\r", "");
+            }
+        };
+        let start = || std::thread::Builder::new().spawn(paint).ok();
+        let painter = io::stderr().is_terminal().then(start).flatten();
         Meter {
-            label,
-            next_draw,
-            width: 0,
+            percent,
+            painter: Some(running.0).zip(painter),
         }
     }
 
-    pub fn show(&mut self, done: usize, total: usize) {
-        if self.next_draw.is_some_and(|time| Instant::now() >= time) {
-            let line = format!("{}: {}%", self.label, (done * 100 / total.max(1)).min(100));
-            let _ = write!(io::stderr(), "\r{line}");
-            self.width = line.len();
-            self.next_draw = Some(Instant::now() + REDRAW_EVERY);
-        }
+    pub fn show(&self, done: usize, total: usize) {
+        let percent = (done * 100 / total.max(1)).min(100);
+        self.percent.store(percent, Ordering::Relaxed);
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        if self.width > 0 {
-            let _ = write!(io::stderr(), "\r{:1$}\r", "", self.width);
+        if let Some((running, painter)) = self.painter.take() {
+            drop(running);
+            let _ = painter.join();
         }
     }
 }

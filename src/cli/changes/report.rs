@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashSet;
+
 use crate::changes::{Clash, Delta, Failure, Ignored, Places, Plan, Unlisted};
 use crate::cli::output::{Palette, Tone, plural, table};
 use crate::session::store::Record;
@@ -13,6 +15,8 @@ use crate::text::short_path;
 pub const INCOMPLETE: u8 = 1;
 /// How many steps are listed after the event. A dry run lists all.
 const LISTED: usize = 20;
+/// Up to this many conflicts in one ignored directory are named, since `.env` is no build output.
+const NAMED_IF_IGNORED: usize = 3;
 
 /// Counts the changes that are not listed one by one.
 #[derive(Default)]
@@ -113,9 +117,16 @@ pub fn steps(
 }
 
 /// Names on stderr each path that is left as it is, and why.
-pub fn left(heading: &str, plan: &Plan, failures: &[Failure], record: &Record) -> io::Result<()> {
-    let (held_back, clashing): (Vec<_>, Vec<_>) =
+pub fn left(
+    heading: &str,
+    plan: &Plan,
+    failures: &[Failure],
+    record: &Record,
+    places: &Places,
+) -> io::Result<()> {
+    let (held_back, mut clashing): (Vec<_>, Vec<_>) =
         (plan.left.iter()).partition(|it| matches!(it.clash, Some(Clash::GitState)));
+    let built = take_build_output(&mut clashing, plan, places);
     let row = |name: String, why: String| [(Tone::Bad, name), (Tone::Plain, why)];
     let mut rows = Vec::new();
     for (index, delta) in clashing.iter().enumerate() {
@@ -130,6 +141,17 @@ pub fn left(heading: &str, plan: &Plan, failures: &[Failure], record: &Record) -
                     .map(|it| row(name(&delta.path, record), it.reason().into())),
             ),
         }
+    }
+    for (top, deltas) in built {
+        let count = plural(deltas.len() as u64, "ignored path");
+        let reasons = deltas.iter().filter_map(|it| it.clash.as_ref());
+        let why = reasons
+            .max_by_key(|it| it.is_foreign())
+            .map_or("", Clash::reason);
+        rows.push(row(
+            format!("{count} in {}", name(&top, record)),
+            why.into(),
+        ));
     }
     if !held_back.is_empty() {
         let count = plural(held_back.len() as u64, "more path");
@@ -149,4 +171,27 @@ pub fn left(heading: &str, plan: &Plan, failures: &[Failure], record: &Record) -
         writeln!(out, "  {line}")?;
     }
     out.flush()
+}
+
+/// Takes out the conflicts in each ignored directory that has several, as one that was rebuilt has.
+fn take_build_output<'a>(
+    clashing: &mut Vec<&'a Delta>,
+    plan: &Plan,
+    places: &Places,
+) -> BTreeMap<PathBuf, Vec<&'a Delta>> {
+    let mut ignored = Ignored::new(places, &plan.left, |it| it.now.as_ref());
+    let mut built: BTreeMap<PathBuf, Vec<&Delta>> = BTreeMap::new();
+    for delta in clashing.iter() {
+        let is_dir = delta.is_dir_now() || delta.wants_dir();
+        if let Some(Unlisted::Ignored(top)) = ignored.why(&delta.path, is_dir) {
+            // Ignored files that lie side by side, as objects do beside their sources, are one group.
+            let beside = delta.path.parent().filter(|_| top == delta.path && !is_dir);
+            let top = beside.map_or(top, Path::to_owned);
+            built.entry(top).or_default().push(delta);
+        }
+    }
+    built.retain(|_, deltas| deltas.len() > NAMED_IF_IGNORED);
+    let taken: FxHashSet<&Path> = built.values().flatten().map(|it| &*it.path).collect();
+    clashing.retain(|delta| !taken.contains(&*delta.path));
+    built
 }

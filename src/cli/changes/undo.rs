@@ -5,14 +5,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::{SigSet, Signal};
 
+use super::exclusion::{self, Exclusion, IfBusy};
 use super::progress::Meter;
 use super::{report, selection};
-use crate::changes::undo::{self, Marks, Undo};
-use crate::changes::{self, Places};
+use crate::changes::undo::{self, Marks, Order, Undo};
+use crate::changes::{self, Failure, Places, Since};
 use crate::cli::output::plural;
-use crate::session::store::{Record, Selector};
-use crate::session::{control, storage};
+use crate::session::control::{self, Hold};
+use crate::session::storage;
+use crate::session::store::{Record, Selector, SessionLock};
+
+/// How many paths the model is told of by name.
+const NAMED_IN_NOTE: usize = 12;
 
 /// Put the working directories back as they were before a session
 ///
@@ -24,6 +30,7 @@ use crate::session::{control, storage};
   writeward undo --dry-run
   writeward undo src/parser.rs docs
   writeward undo --to tests-pass
+  writeward undo --turn
   writeward undo --redo")]
 pub struct UndoArgs {
     /// Undo only these files and directories
@@ -34,8 +41,12 @@ pub struct UndoArgs {
     #[arg(long, value_name = "NAME")]
     to: Option<String>,
 
+    /// Go back to before this turn [default: the last that changed something]
+    #[arg(long, value_name = "N", num_args = 0..=1, conflicts_with = "to")]
+    turn: Option<Option<u32>>,
+
     /// Take back the last undo
-    #[arg(long, conflicts_with = "to")]
+    #[arg(long, conflicts_with_all = ["to", "turn"])]
     redo: bool,
 
     /// Say what would be done, and do nothing
@@ -50,67 +61,165 @@ pub struct UndoArgs {
     selector: Selector,
 }
 
+/// Keeps the session, and every other undo or apply, from changing the working directories.
+///
+/// Nothing may be printed while it lives: the output could be a file of the session, or a pipe that
+/// the session reads.
+struct Standstill {
+    hold: Option<Hold>,
+    _claim: Option<SessionLock>,
+    _exclusion: Exclusion,
+}
+
+impl Standstill {
+    fn begin(record: &Record, places: &Places) -> Result<Standstill> {
+        // First, since a session also looks live while another undo has claimed it.
+        let exclusion = exclusion::take(places, IfBusy::Fail)?;
+        let (hold, claim) = match record.is_live() {
+            true => (Some(control::hold(record)?), None),
+            false => (None, Some(record.claim()?)),
+        };
+        if hold.is_some() {
+            stops().thread_block()?;
+        }
+        Ok(Standstill {
+            hold,
+            _claim: claim,
+            _exclusion: exclusion,
+        })
+    }
+
+    fn end(self, note: impl FnOnce() -> Option<String>) {
+        if let Some(hold) = self.hold {
+            hold.release(note());
+        }
+    }
+}
+
+/// These would freeze a live session along with undo, so they are put off.
+fn stops() -> SigSet {
+    SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTOU])
+}
+
 pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     let record = args.selector.for_changing()?;
     let places = storage::places(&record)?;
     let selection = selection::resolve(&args.paths, &record)?;
-    let is_live = record.is_live();
-    let _hold = (is_live && !args.dry_run)
-        .then(|| control::hold(&record))
-        .transpose()?;
-    let _claim = (!is_live && !args.dry_run)
-        .then(|| record.claim())
-        .transpose()?;
+    // Declared first, since dropping it waits for the terminal.
+    let mut meter = None;
+    let standstill = (!args.dry_run).then(|| Standstill::begin(&record, &places));
+    let standstill = standstill.transpose()?;
     if !args.dry_run {
         changes::sweep(&places)?;
     }
 
-    let deltas = match args.redo {
-        true => undo::redo_deltas(&places)?,
-        false => undo::deltas(&places, args.to.as_deref())?,
+    let turn = args.turn.map(|it| selection::turn(it, &record, &places));
+    let turn = turn.transpose()?;
+    let last_undo = args.redo.then(|| Marks::last(&places)).transpose()?;
+    let checkpoint = last_undo.as_deref().or(args.to.as_deref());
+    let since = turn
+        .map(|it| it.since())
+        .or(checkpoint.map(Since::Checkpoint));
+    let order = Order {
+        since: since.unwrap_or(Since::Start),
+        redo: args.redo,
+        selection: &selection,
+        force: args.force,
     };
-    let undo = undo::plan(deltas, &selection, args.force, &places);
+    let undo = undo::plan(&order, &places)?;
+    let (plan, id) = (&undo.plan, &record.id);
+    ensure!(
+        !plan.steps.is_empty()
+            || !storage::holds_unapplied_stage(&record)
+            || places.journals.own.exists(),
+        "session {id} is staged and has changed nothing yet; `writeward discard` drops its stage"
+    );
+    let how_far = turn.map_or_else(String::new, |it| format!(" to before turn {}", it.number));
+
+    let mut failures = Vec::new();
+    if let Some(standstill) = standstill {
+        if !plan.steps.is_empty() {
+            let is_live = standstill.hold.is_some();
+            let marks = Marks::next(&places, !is_live && !args.redo)?;
+            set_mark(&marks, is_live, &record, &places)?;
+            let meter = meter.insert(Meter::new("Restoring"));
+            let progress = &mut |done, total| meter.show(done, total);
+            failures = undo::run(plan, &marks, &order, &places, progress)?;
+        }
+        let deed = match args.redo {
+            true => "took back their last `writeward undo`".to_owned(),
+            false => format!("ran `writeward undo`, and so went back{how_far}"),
+        };
+        standstill.end(|| note_for_model(&deed, &undo, &record, &places));
+    }
+    drop(meter);
+    stops().thread_unblock()?;
+
+    let count = plural(
+        plan.steps.len().saturating_sub(failures.len()) as u64,
+        "path",
+    );
+    let closing = match (plan.steps.is_empty(), args.dry_run) {
+        (true, _) => format!(
+            "session {id} has nothing to {}{}",
+            if args.redo { "redo" } else { "undo" },
+            selection::suffix(&selection, &record)
+        ),
+        (_, true) => format!("would restore {count} of session {id}{how_far}"),
+        _ => format!(
+            "restored {count} of session {id}{how_far}\n\
+             to take this back: writeward undo --session {id} --redo"
+        ),
+    };
     // Here and below, a closed pipe must not turn an incomplete undo into a success.
     let _ = warn(&undo, &record);
-
-    let (plan, id) = (&undo.plan, &record.id);
-    let count = |failed: usize| plural(plan.steps.len().saturating_sub(failed) as u64, "path");
-    let mut failures = Vec::new();
-    let closing = if plan.steps.is_empty() {
-        ensure!(
-            !storage::holds_unapplied_stage(&record) || places.journal.exists(),
-            "session {id} is staged and has changed nothing yet; `writeward discard` drops its stage"
-        );
-        format!(
-            "session {id} has nothing to undo{}",
-            selection::suffix(&selection, &record)
-        )
-    } else if args.dry_run {
-        format!("would restore {} of session {id}", count(0))
-    } else {
-        let marks = Marks::next(&places, !is_live && !args.redo)?;
-        set_mark(&marks, is_live, &record, &places)?;
-        let (to_the_start, mut meter) = (!args.redo && args.to.is_none(), Meter::new("Restoring"));
-        failures = undo::run(plan, &marks, to_the_start, &places, &mut |done, total| {
-            meter.show(done, total)
-        })?;
-        format!(
-            "restored {} of session {id}\nto take this back: writeward undo --session {id} --redo",
-            count(failures.len()),
-        )
-    };
     if !plan.steps.is_empty() || plan.left.is_empty() {
         let _ = report::steps(plan, args.dry_run, &closing, &record, &places);
     }
-    if plan.left.is_empty() && failures.is_empty() {
-        return Ok(ExitCode::SUCCESS);
+    Ok(report_rest(&undo, &failures, &record, &places))
+}
+
+fn report_rest(undo: &Undo, failures: &[Failure], record: &Record, places: &Places) -> ExitCode {
+    if undo.plan.left.is_empty() && failures.is_empty() {
+        return ExitCode::SUCCESS;
     }
-    let heading = match plan.is_forceable() {
+    let heading = match undo.plan.is_forceable() {
         true => "these are left as they are (--force overwrites what others changed)",
         false => "these are left as they are",
     };
-    let _ = report::left(heading, plan, &failures, &record);
-    Ok(report::INCOMPLETE.into())
+    let _ = report::left(heading, &undo.plan, failures, record, places);
+    report::INCOMPLETE.into()
+}
+
+/// The model remembers the files as it left them.
+fn note_for_model(deed: &str, undo: &Undo, record: &Record, places: &Places) -> Option<String> {
+    let steps = &undo.plan.steps;
+    let mut ignored = changes::Ignored::new(places, steps, |it| it.wanted.as_ref());
+    let mut sums = report::Sums::default();
+    let listed: Vec<_> = steps
+        .iter()
+        .filter(|it| !sums.absorb(it, &mut ignored))
+        .collect();
+    let describe = |step: &&changes::Delta| {
+        let fate = if step.wanted.is_some() {
+            "restored"
+        } else {
+            "removed"
+        };
+        let name: String = report::name(&step.path, record).chars().take(200).collect();
+        format!("{name:?} ({fate})")
+    };
+    let mut parts: Vec<String> = listed.iter().take(NAMED_IN_NOTE).map(describe).collect();
+    let others = (listed.len() - parts.len()) as u64 + sums.ignored_total();
+    parts.extend((others > 0).then(|| plural(others, "other path")));
+    parts.extend((sums.git > 0).then(|| "git's refs, HEAD or index".to_owned()));
+    (!parts.is_empty()).then(|| {
+        format!(
+            "The user {deed}. That changed {}. Read these again before you rely on them, and do \
+             not make your changes again unless the user asks.",
+            parts.join(", ")
+        )
+    })
 }
 
 fn set_mark(marks: &Marks, is_live: bool, record: &Record, places: &Places) -> Result<()> {

@@ -4,8 +4,8 @@
 //! operation ends in one appended line, which makes it happen wholly or not at all.
 
 mod change;
+mod inventory;
 mod objects;
-mod survey;
 mod tree;
 
 use std::borrow::Cow;
@@ -21,12 +21,12 @@ use nix::Result;
 use nix::errno::Errno;
 use parking_lot::{Mutex, RwLock};
 
-pub use survey::{Staged, Survey};
+pub use inventory::{Inventory, Staged};
 
 use super::{Disk, Entry, Real};
 use crate::gate::Permit;
-use crate::journal::lines;
 use crate::sys::fs::{self, Kind, Stat, errno};
+use crate::text::lines;
 use crate::text::printable;
 use objects::Objects;
 use tree::{Edit, Node, Place, Tree};

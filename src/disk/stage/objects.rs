@@ -13,8 +13,8 @@ use rustc_hash::FxHashSet;
 
 use crate::disk::install::install;
 use crate::gate::Contents;
-use crate::journal::{now, open_regular};
-use crate::sys::fs::{self, Kind, Stat, Time, errno};
+use crate::sys::clock::now;
+use crate::sys::fs::{self, Kind, Stat, Time, errno, open_regular};
 
 const DIRECTORY: &str = "objects";
 

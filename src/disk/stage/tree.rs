@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::name::Name;
-use crate::journal::{Stamp, lines};
+use crate::journal::Stamp;
+use crate::text::{Name, lines};
 
 pub const VERSION: u32 = 1;
 pub const EDITS_FILE: &str = "edits.jsonl";

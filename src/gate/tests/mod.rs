@@ -189,6 +189,8 @@ impl Door {
                 Entry::Before(before) => format!("<{}", short(&before.path.0)),
                 Entry::After { path, .. } => format!(">{}", short(&path.0)),
                 Entry::Checkpoint { name, .. } => name,
+                Entry::Move(_) => "move".to_owned(),
+                Entry::Turn(turn) => turn.words,
             })
         })
         .unwrap();

@@ -6,11 +6,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::address::with_address;
 use super::protocol::{self, Choice, MAX_REPLY, MAX_REQUEST, Prompt, Reply, Request};
-use crate::audit::ProcessStatus;
 use crate::session::store::Record;
 
 /// A connection to a live session.
@@ -21,7 +21,15 @@ pub struct Client {
 
 /// No change runs in the session until this is dropped or its process ends.
 pub struct Hold {
-    _connection: Client,
+    connection: Client,
+}
+
+impl Hold {
+    /// Returns once the session sees what was changed under the hold. `note` is for the model.
+    pub fn release(mut self, note: Option<String>) {
+        // A session that has ended meanwhile has nothing to catch up on.
+        let _ = self.connection.request::<()>(&note);
+    }
 }
 
 /// Marks a checkpoint in a live session, and returns its name.
@@ -34,21 +42,14 @@ pub fn checkpoint(record: &Record, name: Option<&str>) -> Result<String> {
 pub fn hold(record: &Record) -> Result<Hold> {
     let mut client = Client::connect(record)?;
     client.request::<()>(&Request::Hold)?;
-    Ok(Hold {
-        _connection: client,
-    })
+    Ok(Hold { connection: client })
 }
 
 impl Client {
     /// Fails if the session is suspended: whoever pressed Ctrl-Z to type this would wait for ever.
     pub fn connect(record: &Record) -> Result<Self> {
-        let is_stopped = |status: ProcessStatus| {
-            status
-                .field("State")
-                .is_some_and(|state| state.starts_with('T'))
-        };
         ensure!(
-            !ProcessStatus::of(record.pid).is_some_and(is_stopped),
+            !super::is_stopped(record.pid),
             "session {} is suspended; resume it with `fg`, and run this in another terminal",
             record.id
         );
@@ -91,7 +92,7 @@ impl Client {
         self.request(&Request::Answer { id, choice })
     }
 
-    fn request<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+    fn request<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         let line = protocol::encode(request, MAX_REQUEST)?;
         // A session that turns us away says why and hangs up, so its reply counts even if this fails.
         let _ = self.stream.get_mut().write_all(&line);

@@ -4,12 +4,16 @@ mod address;
 mod channel;
 mod client;
 mod grants;
+mod hold;
 mod peer;
 mod protocol;
 mod questions;
 mod server;
+#[allow(dead_code)]
+mod turns;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, inside};
-pub use client::{Client, checkpoint, hold};
+pub use client::{Client, Hold, checkpoint, hold};
+pub use hold::is_stopped;
 pub use protocol::{Choice, Prompt};
 pub use server::Control;

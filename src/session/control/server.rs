@@ -14,7 +14,8 @@ use super::address::{SOCKET_NAME, with_address};
 use super::grants::{Grants, Lanes};
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
-use super::{Channel, peer};
+use super::turns::Turns;
+use super::{Channel, hold, peer};
 use crate::advice::{Adviser, Ungated};
 use crate::gate::{Answer, Approver, Gate, Question};
 use crate::session::store::Record;
@@ -55,6 +56,7 @@ impl Control {
         spawn("questions", move || questions.expire())?;
         let lanes = self.lanes.lock().clone();
         let server = Arc::new(Server {
+            turns: Arc::new(Turns::new(record, Arc::clone(&gate))?),
             record: record.clone(),
             grants: Grants::new(Arc::clone(&gate), Arc::clone(&lanes)),
             gate,
@@ -64,6 +66,7 @@ impl Control {
             let informer = Informer {
                 record: record.clone(),
                 gate: Arc::clone(&server.gate),
+                turns: Arc::clone(&server.turns),
                 lanes,
             };
             spawn("channel", move || {
@@ -93,6 +96,7 @@ struct Server {
     record: Record,
     gate: Arc<Gate>,
     grants: Grants,
+    turns: Arc<Turns>,
     questions: Arc<Questions>,
 }
 
@@ -149,12 +153,7 @@ impl Server {
                     )
                 }
                 Request::Checkpoint { name } => respond(stream, checkpoint(&self.gate, name)),
-                Request::Hold => {
-                    let _hold = self.gate.hold();
-                    respond(stream, Ok(()))?;
-                    std::io::copy(&mut requests, &mut std::io::sink())?;
-                    Ok(())
-                }
+                Request::Hold => hold::serve((&self.gate, &self.turns), &mut requests, pid, || {}),
                 Request::Questions => {
                     watcher.get_or_insert_with(|| self.questions.watch());
                     respond(stream, Ok(self.questions.prompts(self.record.places())))
@@ -172,6 +171,8 @@ impl Server {
 struct Informer {
     record: Record,
     gate: Arc<Gate>,
+    #[allow(dead_code)]
+    turns: Arc<Turns>,
     lanes: Lanes,
 }
 

@@ -52,12 +52,11 @@ impl Selector {
             return Ok(vec![store.find(id)?]);
         }
         let mut records = store.all()?;
-        let mut repo = crate::policy::find_repo(self.repo.as_deref())?;
-        // In a mounted mirror, the repo is the one that it mirrors.
-        if let Some(record) = records.iter().find(|record| record.serves(&repo)) {
-            repo = record.repo.clone();
-        }
-        records.retain(|record| record.repo == repo);
+        let repo = crate::policy::find_repo(self.repo.as_deref())?;
+        // In a mounted mirror, the sessions of the repo that it mirrors count too.
+        let mount = records.iter().find(|record| record.serves(&repo));
+        let mirrored = mount.map(|mount| mount.repo.clone());
+        records.retain(|record| record.repo == repo || Some(&record.repo) == mirrored.as_ref());
         ensure!(
             !records.is_empty(),
             "{} has no session yet; start one with `writeward run -- COMMAND`, or name one with \

@@ -1,5 +1,6 @@
 //! File system calls that never follow a symlink, whatever is renamed meanwhile.
 
+mod contents;
 #[cfg(target_os = "linux")]
 mod fuse_device;
 mod inode;
@@ -12,6 +13,7 @@ mod volume;
 pub mod watch;
 pub mod xattr;
 
+pub use contents::{copy_contents, open_regular, same_contents};
 #[cfg(target_os = "linux")]
 pub use fuse_device::keep_only_a_clone;
 pub use inode::{PIN, access, chmod, chown, pin, read_link, reopen, set_times};

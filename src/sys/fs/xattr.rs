@@ -59,26 +59,32 @@ pub fn remove(inode: BorrowedFd, name: &OsStr) -> Result<()> {
 
 /// Copies what the new place can hold, as `cp -a` does, but nothing that confers privilege.
 pub fn copy(source: &File, copy: &File) {
-    let whole = |read: &dyn Fn(&mut [u8]) -> Result<usize>| {
-        let mut bytes = vec![0; read(&mut []).ok()?];
-        let length = if bytes.is_empty() {
-            0
-        } else {
-            read(&mut bytes).ok()?
-        };
-        bytes.truncate(length);
-        Some(bytes)
-    };
     let names = whole(&|names| list(source.as_fd(), names)).unwrap_or_default();
     for name in names
         .split(|byte| *byte == 0)
         .filter(|name| !name.is_empty() && !name.starts_with(b"security."))
     {
         let name = OsStr::from_bytes(name);
-        if let Some(value) = whole(&|value| get(source.as_fd(), name, value)) {
+        if let Some(value) = value(source.as_fd(), name) {
             let _ = set(copy.as_fd(), name, &value, 0);
         }
     }
+}
+
+/// The whole value of an attribute, if there is one to be read.
+pub fn value(inode: BorrowedFd, name: &OsStr) -> Option<Vec<u8>> {
+    whole(&|value| get(inode, name, value))
+}
+
+fn whole(read: &dyn Fn(&mut [u8]) -> Result<usize>) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; read(&mut []).ok()?];
+    let length = if bytes.is_empty() {
+        0
+    } else {
+        read(&mut bytes).ok()?
+    };
+    bytes.truncate(length);
+    Some(bytes)
 }
 
 /// Linux refuses the `f*xattr` calls on a pinned inode, but takes its name under `/proc`.

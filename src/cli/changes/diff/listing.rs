@@ -47,7 +47,7 @@ impl<'a> Change<'a> {
             moved: None,
             changed_outside: matches!(
                 delta.clash,
-                Some(Clash::Changed { .. } | Clash::Interleaved(_))
+                Some(Clash::Changed { .. } | Clash::Interleaved(_) | Clash::Mixed)
             ),
         }
     }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use super::report::Sums;
 use super::{pager, selection};
-use crate::changes::{Clash, Delta, Ignored, Places, Version, apply, undo};
+use crate::changes::{Clash, Delta, Ignored, Places, Since, Version, apply, undo};
 use crate::session::storage;
 use crate::session::store::{Record, Selector};
 use listing::{Change, Listing};
@@ -28,6 +28,7 @@ use programs::name_programs;
 #[command(after_help = "Examples:
   writeward diff
   writeward diff --stat --since tests-pass
+  writeward diff --turn
   writeward diff src | git -C ../other-checkout apply")]
 pub struct DiffArgs {
     /// Show only these files and directories, even if git ignores them
@@ -46,6 +47,10 @@ pub struct DiffArgs {
     #[arg(long, value_name = "NAME")]
     since: Option<String>,
 
+    /// Show only what one turn changed [default: the last that changed something]
+    #[arg(long, value_name = "N", num_args = 0..=1, conflicts_with = "since")]
+    turn: Option<Option<u32>>,
+
     /// List changes under .git and to ignored files too, instead of summing them up
     #[arg(long, short)]
     all: bool,
@@ -62,7 +67,13 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
     let record = args.selector.for_reading()?;
     let places = storage::places(&record)?;
     let selection = selection::resolve(&args.paths, &record)?;
-    let (deltas, staged) = deltas(&record, &places, args.since.as_deref())?;
+    let (deltas, staged) = match args.turn {
+        Some(number) => (
+            selection::turn(number, &record, &places)?.deltas(&places)?,
+            false,
+        ),
+        None => deltas(&record, &places, args.since.as_deref())?,
+    };
 
     let newest = if staged {
         newest_staged
@@ -145,7 +156,7 @@ fn deltas(record: &Record, places: &Places, since: Option<&str>) -> Result<(Vec<
             return Ok((deltas, true));
         }
     }
-    let mut deltas = undo::deltas(places, since)?;
+    let mut deltas = undo::deltas(places, since.map_or(Since::Start, Since::Checkpoint))?;
     for delta in &mut deltas {
         // All that the session did there was to take back someone's edit.
         if let Some(Clash::Interleaved(edited)) = &delta.clash

@@ -38,7 +38,8 @@ impl Writer {
             buffer: Vec::new(),
             torn: last != [b'\n'],
         }));
-        if length == 0 {
+        // An older release must refuse the file from now on, and not skip the lines it cannot read.
+        if length == 0 || first_version(path)?.is_some_and(|first| first < version) {
             writer.append(&Header { version })?;
         }
         Ok(writer)
@@ -60,7 +61,15 @@ impl Writer {
     }
 }
 
-/// Hands each whole line to `visit`. A file that does not exist has none.
+/// The version in which the file was begun.
+pub fn first_version(path: &Path) -> io::Result<Option<u32>> {
+    let mut line = Vec::new();
+    BufReader::new(File::open(path)?).read_until(b'\n', &mut line)?;
+    let header = serde_json::from_slice::<Header>(&line).ok();
+    Ok(header.map(|header| header.version))
+}
+
+/// Hands each whole line of a format up to `version` to `visit`. A file that does not exist has none.
 pub fn read<T: DeserializeOwned>(
     path: &Path,
     version: u32,
@@ -75,7 +84,7 @@ pub fn read<T: DeserializeOwned>(
         if let Ok(parsed) = serde_json::from_slice(&line) {
             visit(parsed);
         } else if let Ok(Header { version: found }) = serde_json::from_slice(&line)
-            && found != version
+            && found > version
         {
             return Err(io::Error::other(format!(
                 "its format is version {found}, and this writeward reads version {version}"
@@ -108,10 +117,12 @@ mod tests {
     }
 
     #[test]
-    fn another_version_is_refused() {
+    fn a_later_version_is_refused() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("lines");
-        Writer::open(&path, 2).unwrap();
+        Writer::open(&path, 1).unwrap().append(&[1]).unwrap();
+        Writer::open(&path, 2).unwrap().append(&[2]).unwrap();
+        assert_eq!(all(&path, 2).unwrap(), [[1], [2]]);
         let error = all(&path, 1).unwrap_err().to_string();
         assert!(error.contains("version 2"), "{error}");
     }

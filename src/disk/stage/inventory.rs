@@ -10,10 +10,11 @@ use rustc_hash::FxHashSet;
 
 use super::objects::Objects;
 use super::tree::{EDITS_FILE, Edit, Place, Tree, VERSION};
-use crate::journal::{Stamp, lines};
+use crate::journal::Stamp;
 use crate::sys::fs::{self, Kind};
+use crate::text::lines;
 
-pub struct Survey {
+pub struct Inventory {
     dir: PathBuf,
     tree: Tree,
     objects: Objects,
@@ -32,13 +33,13 @@ pub struct Staged {
     object: Option<u64>,
 }
 
-impl Survey {
+impl Inventory {
     /// Whether the stage in `dir` has changed anything. Looks at nothing but its own record.
     pub fn holds_changes(dir: &Path) -> io::Result<bool> {
         Tree::load(dir).map(|tree| !tree.is_empty())
     }
 
-    pub fn take(dir: &Path) -> io::Result<Survey> {
+    pub fn take(dir: &Path) -> io::Result<Inventory> {
         let (tree, objects) = (Tree::load(dir)?, Objects::new(dir));
         let mut entries = Vec::new();
         let mut moved = FxHashSet::default();
@@ -73,7 +74,7 @@ impl Survey {
         for entry in &mut entries {
             entry.carried = entry.base.is_none() && moved.contains(&entry.path);
         }
-        Ok(Survey {
+        Ok(Inventory {
             dir: dir.to_owned(),
             tree,
             objects,

@@ -1,4 +1,9 @@
-//! Keeps names that someone else chose inert in terminals, shell commands and JSON.
+//! Names, sizes and records as text. Names that someone else chose stay inert in terminals, shell
+//! commands and JSON.
+
+pub mod lines;
+pub mod name;
+pub mod size;
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -9,6 +14,8 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
+
+pub use name::Name;
 
 /// `name` on one line, with backslashes, control characters and invalid UTF-8 escaped.
 pub fn printable(name: impl AsRef<OsStr>) -> String {

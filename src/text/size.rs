@@ -1,17 +1,8 @@
-//! How much room the state directory may take, and sizes as people write them.
+//! Sizes as people write them.
 
 use anyhow::{Context, Result};
 
-const DEFAULT: u64 = 10 << 30;
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
-
-/// The limit on one session's journal, and on all ended sessions together.
-pub fn quota() -> Result<u64> {
-    match std::env::var_os("WRITEWARD_QUOTA") {
-        Some(text) => parse_size(&text.to_string_lossy()).context("WRITEWARD_QUOTA"),
-        None => Ok(DEFAULT),
-    }
-}
 
 /// Reads `4096`, `500M` or `20GiB`. Units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {

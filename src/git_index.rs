@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::open_regular;
+use crate::sys::fs::open_regular;
 
 /// Room for about two million entries.
 const MAX_SIZE: u64 = 256 << 20;

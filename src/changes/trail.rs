@@ -1,0 +1,119 @@
+//! What the journal's records add up to for one path.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::journal::{Image, Stamp};
+use crate::sys::fs::Kind;
+
+/// The programs that undo and apply put in the journal for their own changes.
+pub const UNDO: &str = "writeward undo";
+/// An undo that stopped at a checkpoint, and so may have left some of the session's work.
+pub const UNDO_TO: &str = "writeward undo --to";
+pub const APPLY: &str = "writeward apply";
+
+/// What a path held at some moment.
+#[derive(Clone, Debug)]
+pub struct PreImage {
+    pub stamp: Option<Stamp>,
+    pub contents: Option<Saved>,
+    pub target: Option<PathBuf>,
+    /// Unique in one history.
+    pub serial: u64,
+}
+
+/// Where the contents of a pre-image are.
+#[derive(Clone, Debug)]
+pub enum Saved {
+    Image(Image),
+    /// They moved along with a directory, and are at this path.
+    InPlace(PathBuf),
+    /// The same, but someone else has written to them there.
+    Edited(PathBuf),
+    /// They were a directory's entries, and someone else has taken it from where it moved to.
+    Gone,
+}
+
+/// An inode that came here from another path, whose pre-image it is.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub ino: u64,
+    pub path: PathBuf,
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trail {
+    /// From before the first change.
+    pub origin: PreImage,
+    /// What someone else last left between two of the session's changes.
+    pub interim: Option<Box<PreImage>>,
+    /// How the last change left the path or, while one is unfinished, found it.
+    pub last: Option<Stamp>,
+    /// Someone else had a hand in `last`.
+    pub mixed: bool,
+    /// When a change began whose end is not recorded.
+    pub unfinished: Option<i64>,
+    /// One at most, but for a rename that is unfinished and may fail.
+    pub sources: Vec<Source>,
+    pub program: Option<Arc<Path>>,
+    pub began_with_undo: bool,
+    /// How undo last left the path.
+    pub undone_to: Option<Stamp>,
+}
+
+impl Trail {
+    /// The pre-image that undo goes back to, unless it is forced.
+    pub fn newest(&self) -> &PreImage {
+        self.interim.as_deref().unwrap_or(&self.origin)
+    }
+
+    pub fn newest_mut(&mut self) -> &mut PreImage {
+        self.interim.as_deref_mut().unwrap_or(&mut self.origin)
+    }
+
+    pub fn source_of(&self, ino: u64) -> Option<&Source> {
+        self.sources.iter().rfind(|source| source.ino == ino)
+    }
+
+    /// Whether the session's changes to the path came to nothing.
+    pub fn is_void(&self) -> bool {
+        let only_touched = self
+            .origin
+            .stamp
+            .zip(self.last)
+            .is_some_and(|(first, last)| {
+                self.origin.contents.is_none()
+                    && first.kind == Kind::File
+                    && first.mode == last.mode
+            });
+        self.unfinished.is_none()
+            && self.interim.is_none()
+            && !self.mixed
+            && self.sources.is_empty()
+            && (only_touched || Stamp::same(self.origin.stamp, self.last))
+    }
+
+    /// Whether undo or apply made the last change.
+    pub fn is_writewards(&self) -> bool {
+        self.is_undone() || self.was_last_changed_by(APPLY)
+    }
+
+    pub fn is_undone(&self) -> bool {
+        is_undo(self.program.as_deref())
+    }
+
+    /// Whether the session has made more of the path than undo left. `git status` does not, though
+    /// it rewrites the index.
+    pub fn has_overtaken_undo(&self) -> bool {
+        !self.is_undone() && (self.unfinished.is_some() || !Stamp::same(self.undone_to, self.last))
+    }
+
+    pub fn was_last_changed_by(&self, actor: &str) -> bool {
+        self.program.as_deref() == Some(Path::new(actor))
+    }
+}
+
+pub fn is_undo(program: Option<&Path>) -> bool {
+    program.is_some_and(|program| program == UNDO || program == UNDO_TO)
+}

@@ -1,0 +1,101 @@
+//! Keeps two runs of undo or apply from changing the same files at once.
+//!
+//! Each directory has a slot in one lock file. A run takes those of its working directories for
+//! itself and shares those of their ancestors, so a repo inside another excludes it too.
+
+use std::fs::File;
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxBuildHasher;
+
+use crate::changes::Places;
+use crate::session::control::is_stopped;
+use crate::session::store::Store;
+use crate::sys::fs::lock::{self, Mode, Range};
+use crate::text::printable;
+
+const FILE: &str = "changing.lock";
+/// These locks have no process, so each one's length is its holder's id, which a slot has room for.
+const SLOT: u64 = 1 << 23;
+const RETRY: Duration = Duration::from_millis(20);
+
+/// The kernel lets go of it however the holder ends.
+pub struct Exclusion {
+    _locks: File,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfBusy {
+    /// After another undo, the same order could mean something else.
+    Fail,
+    Wait,
+}
+
+pub fn take(places: &Places, if_busy: IfBusy) -> Result<Exclusion> {
+    let path = Store::open()?.root().join(FILE);
+    let mut has_said_so = false;
+    loop {
+        let holder = match try_take(&path, places) {
+            Ok(Ok(exclusion)) => return Ok(exclusion),
+            Ok(Err(holder)) => holder,
+            Err(error) => return Err(error).context(format!("cannot lock {}", printable(&path))),
+        };
+        let (repo, is_stopped) = (printable(&places.repo), is_stopped(holder));
+        let cause = format!("another undo or apply (pid {holder}) is changing {repo}");
+        ensure!(
+            !is_stopped,
+            "{cause}, and is stopped; resume or end it first"
+        );
+        ensure!(
+            if_busy == IfBusy::Wait,
+            "{cause}; run this again when it is done"
+        );
+        if !std::mem::replace(&mut has_said_so, true) {
+            let _ = writeln!(io::stderr(), "writeward: {cause}; waiting for it");
+        }
+        std::thread::sleep(RETRY);
+    }
+}
+
+/// All of the locks, or else the process that has one of them.
+fn try_take(path: &Path, places: &Places) -> io::Result<Result<Exclusion, u32>> {
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)?;
+    let own = [
+        places.working_dirs.clone(),
+        Vec::from_iter(places.shared_git_dir()),
+    ]
+    .concat();
+    let mut wanted: Vec<&Path> = own.iter().flat_map(|it| it.ancestors()).collect();
+    // In one order for all, so that of two runs one gets through.
+    wanted.sort_unstable();
+    for directory in wanted {
+        let start = FxBuildHasher.hash_one(directory) % (i64::MAX as u64 / SLOT) * SLOT;
+        let is_own = own.iter().any(|it| it == directory);
+        let range = Range {
+            mode: if is_own {
+                Mode::Exclusive
+            } else {
+                Mode::Shared
+            },
+            start,
+            end: start + u64::from(std::process::id()),
+        };
+        while let Err(errno) = lock::set(&file, range) {
+            if errno != nix::errno::Errno::EAGAIN {
+                return Err(errno.into());
+            }
+            if let Some((held, _)) = lock::conflict(&file, range)? {
+                return Ok(Err((held.end - held.start) as u32));
+            }
+        }
+    }
+    Ok(Ok(Exclusion { _locks: file }))
+}

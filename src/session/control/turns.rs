@@ -1,0 +1,96 @@
+//! Numbers the agent's turns, and keeps what the model has yet to hear of a live undo.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use crate::audit::Reader;
+use crate::gate::Gate;
+use crate::journal::Turn;
+use crate::session::store::Record;
+
+/// How many characters of a prompt are kept.
+const FIRST_WORDS: usize = 60;
+/// An agent that is not connected never takes its notes.
+const MAX_NOTES: usize = 8;
+
+pub struct Turns {
+    gate: Arc<Gate>,
+    last: Mutex<u32>,
+    notes: Mutex<Vec<String>>,
+}
+
+impl Turns {
+    /// A stage that is carried on counts on from the last turn in its log.
+    pub fn new(record: &Record, gate: Arc<Gate>) -> Result<Turns> {
+        let mut last = 0;
+        if record.staged {
+            let mut log = Reader::open(&record.log_path())?;
+            while let Some(entry) = log.next_record()? {
+                last = last.max(entry.turn.unwrap_or(0));
+            }
+        }
+        Ok(Turns {
+            gate,
+            last: Mutex::new(last),
+            notes: Mutex::default(),
+        })
+    }
+
+    /// Begins the next turn, and returns its number.
+    pub fn begin(&self, prompt: &str) -> Result<u32> {
+        let mut last = self.last.lock();
+        let number = last.checked_add(1).context("there are too many turns")?;
+        if let Some(journal) = self.gate.journal() {
+            journal.turn(Turn {
+                number,
+                time: jiff::Timestamp::now(),
+                words: first_words(prompt),
+            })?;
+        }
+        self.gate.log().begin_turn(number);
+        *last = number;
+        Ok(number)
+    }
+
+    pub(super) fn note(&self, note: String) {
+        let mut notes = self.notes.lock();
+        if notes.len() == MAX_NOTES {
+            notes.remove(0);
+        }
+        notes.push(note);
+    }
+
+    /// A few sentences for the model about each undo since the last call.
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes.lock())
+    }
+}
+
+fn first_words(prompt: &str) -> String {
+    let mut words = prompt
+        .split_whitespace()
+        .flat_map(|it| it.chars().chain([' ']));
+    let start: String = words.by_ref().take(FIRST_WORDS + 1).collect();
+    match (words.next(), start.rsplit_once(' ')) {
+        (None, _) => start.trim_end().to_owned(),
+        (Some(_), Some((whole, _))) => format!("{whole}…"),
+        (Some(_), None) => format!("{start}…"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prompt_is_cut_between_words() {
+        assert_eq!(first_words(" fix\n the\ttests "), "fix the tests");
+        assert_eq!(
+            first_words(&"word ".repeat(99)),
+            ["word"; 12].join(" ") + "…"
+        );
+        assert_eq!(first_words(&"語".repeat(99)), "語".repeat(61) + "…");
+    }
+}
