@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 const MAX_NAME_BYTES: usize = 253;
 const LOCALHOST: &str = "localhost";
-const LOOPBACK: [IpAddr; 2] = [
+pub const LOOPBACK: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
 ];
@@ -32,6 +32,13 @@ impl Host {
         };
         (text.len() <= MAX_NAME_BYTES && text.split('.').all(is_label))
             .then(|| Host::Name(text.to_ascii_lowercase()))
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        match self {
+            Host::Name(_) => None,
+            Host::Address(address) => Some(*address),
+        }
     }
 
     /// The loopback addresses that this host stands for without asking a resolver.
@@ -96,6 +103,13 @@ impl Destination {
         };
         (port != 0).then_some(Destination { host, port })
     }
+
+    /// As a URL has it: without the port, if that is `default_port`.
+    pub fn authority(&self, default_port: u16) -> String {
+        let whole = self.to_string();
+        let short = whole.strip_suffix(&format!(":{default_port}"));
+        short.unwrap_or(&whole).to_owned()
+    }
 }
 
 impl From<SocketAddr> for Destination {
@@ -116,9 +130,73 @@ impl fmt::Display for Destination {
     }
 }
 
+/// Where a model's API is, as a variable such as `ANTHROPIC_BASE_URL` gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BaseUrl {
+    pub is_tls: bool,
+    pub destination: Destination,
+    /// All before the path, as it was written.
+    pub origin: String,
+    /// The rest, which may be empty.
+    pub path: String,
+}
+
+impl BaseUrl {
+    pub fn parse(url: &str) -> Option<BaseUrl> {
+        let url = url.trim();
+        let (scheme, rest) = url.split_once("://")?;
+        let is_tls = scheme.eq_ignore_ascii_case("https");
+        if !is_tls && !scheme.eq_ignore_ascii_case("http") {
+            return None;
+        }
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let host_and_port = authority.rsplit('@').next()?;
+        Some(BaseUrl {
+            is_tls,
+            destination: Destination::parse(host_and_port, Some(default_port(is_tls)))?,
+            origin: url.strip_suffix(path)?.to_owned(),
+            path: path.to_owned(),
+        })
+    }
+
+    /// Whether it has no user name, query or fragment, and nothing that would need quoting.
+    pub fn is_plain(&self) -> bool {
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"?#\"\\".contains(&byte);
+        !self.origin.contains('@') && self.path.bytes().all(is_plain)
+    }
+
+    /// The value of `Host` in a request.
+    pub fn authority(&self) -> String {
+        self.destination.authority(default_port(self.is_tls))
+    }
+}
+
+fn default_port(is_tls: bool) -> u16 {
+    if is_tls { 443 } else { 80 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_base_url_is_split_where_its_path_begins() {
+        for (text, authority, path, is_plain) in [
+            (" HTTPS://A.test:443/v1/\n", "a.test", "/v1/", true),
+            ("https://a.test:80", "a.test:80", "", true),
+            ("http://[::1]:8080?a=/b", "[::1]:8080", "?a=/b", false),
+            ("http://me:p@ss@a.test/", "a.test", "/", false),
+        ] {
+            let url = BaseUrl::parse(text).unwrap();
+            assert_eq!(
+                (&*url.authority(), &*url.path, url.is_plain()),
+                (authority, path, is_plain)
+            );
+        }
+        for text in ["a.test", "ftp://a.test", "http://", "http://a b"] {
+            assert_eq!(BaseUrl::parse(text), None);
+        }
+    }
 
     #[test]
     fn every_spelling_of_an_authority_becomes_one() {

@@ -21,6 +21,7 @@ mod net;
 mod policy;
 mod protect;
 mod session;
+mod shield;
 #[allow(unsafe_code)]
 mod sys;
 mod text;

@@ -53,6 +53,12 @@ impl Adviser<'_> {
             join(self.policy.sockets().iter().map(printable))
                 .map(|sockets| format!("Use the sockets: {sockets}")),
         );
+        let devices = self.policy.devices().iter().map(|it| printable(&it.name));
+        allowed.extend(join(devices).map(|devices| format!("Use the devices: {devices}")));
+        let ports = self.policy.published_ports().iter().map(u16::to_string);
+        allowed.extend(
+            join(ports).map(|ports| format!("Serve the user's browser on the ports: {ports}")),
+        );
 
         let mut limits = Vec::new();
         if self.refuses(self.policy.repo(), Act::Metadata { directory: true }) {
@@ -69,6 +75,13 @@ impl Adviser<'_> {
             limits.extend(
                 self.listed(|clause| effects.contains(&clause.effect))
                     .map(|paths| format!("{lead}: {paths}")),
+            );
+        }
+        if self.policy.hides_home() {
+            limits.push(
+                "The home is hidden, but for the paths above, your own files and the tools. The \
+                 user can reveal a path with `writeward allow --read PATH`."
+                    .into(),
             );
         }
         if writable.is_some() {

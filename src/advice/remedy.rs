@@ -25,6 +25,7 @@ impl Adviser<'_> {
             Cause::Credential => {
                 format!("to uncover: --unprotect {pattern}")
             }
+            Cause::HiddenHome => format!("to allow: --read {pattern}"),
             Cause::Redirect => "to allow: grant the directory that holds it instead".into(),
             Cause::Hide | Cause::ReadOnly | Cause::Deny => "to allow: remove that rule".into(),
             Cause::Protection

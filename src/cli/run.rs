@@ -1,5 +1,6 @@
 //! `run` and `review`.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -172,6 +173,22 @@ fn headline(start: &Start) -> String {
         Net::Closed(hosts) if hosts.is_empty() => parts.push("network off".to_owned()),
         Net::Closed(_) => parts.push("network: listed hosts only".to_owned()),
     }
+    let policy = start.policy;
+    if policy.hides_home() {
+        parts.push("home hidden".to_owned());
+    }
+    if let Some(shield) = policy.shield() {
+        let variables = BTreeSet::from_iter(shield.keys().map(|key| key.variable.as_str()));
+        parts.push(format!(
+            "shielded: {}",
+            Vec::from_iter(variables).join(", ")
+        ));
+    }
+    let published = policy
+        .published_ports()
+        .iter()
+        .filter(|_| policy.has_proxy());
+    parts.extend(published.map(|port| format!("published: localhost:{port}")));
     if !record.profiles.is_empty() {
         parts.push(format!("profiles: {}", record.profiles.join(", ")));
     }

@@ -86,6 +86,30 @@ pub fn unenforceable(mode: Mode, rule: &str, why: &str) -> anyhow::Error {
 
 /// Fails on the options that need the whole tree behind the mirror.
 pub fn check_options(mode: Mode, policy: &Policy, staged: bool) -> Result<()> {
+    if policy.hides_home() {
+        let why = "it cannot judge or log reads, listings and symlinks outside the repo";
+        return Err(unenforceable(mode, "--hide-home", why));
+    }
+    if let Some(port) = policy
+        .published_ports()
+        .first()
+        .filter(|_| policy.has_proxy())
+    {
+        let why = "the session has no loopback of its own";
+        return Err(unenforceable(mode, &format!("--publish {port}"), why));
+    }
+    if mode == Mode::Seatbelt && policy.shield().is_some() {
+        let why = "any process of the machine could use the proxy, and with it the key";
+        return Err(unenforceable(mode, "--shield-keys", why));
+    }
+    if let Some(device) = policy.devices().first().filter(|_| mode == Mode::Seatbelt) {
+        let rule = format!("--device {}", printable(&device.name));
+        return Err(unenforceable(
+            mode,
+            &rule,
+            "it cannot tell a disk from another device",
+        ));
+    }
     let in_repo = |lane: &&PathBuf| lane.starts_with(policy.repo());
     if let Some(lane) = policy.fast_dirs().iter().find(in_repo) {
         let rule = format!("--fast {}", printable(lane));

@@ -10,9 +10,10 @@ impl Gate {
         let policy = self.policy();
         let verdict = policy.judge_host(host, port);
         let address = address(host, port);
-        let missing = (verdict.outcome != Outcome::Allow).then_some(&*address);
-        self.record_connection((host, port), thread, &verdict.rule.text, missing)
-            && missing.is_none()
+        let allowed = verdict.outcome == Outcome::Allow;
+        let missing = (!allowed).then_some(&*address);
+        self.record_connection((host, port), thread, &verdict.rule.text, allowed, missing)
+            && allowed
     }
 
     /// Logs a refusal of the proxy's own, which listing `missing` with `--net` would lift.
@@ -24,7 +25,12 @@ impl Gate {
         why: &str,
         missing: &str,
     ) {
-        self.record_connection((host, port), thread, why, Some(missing));
+        self.record_connection((host, port), thread, why, false, Some(missing));
+    }
+
+    /// Logs a refusal of the proxy's own that no option lifts.
+    pub fn bar_connect(&self, host: &str, port: u16, thread: Option<u32>, why: &str) {
+        self.record_connection((host, port), thread, why, false, None);
     }
 
     fn record_connection(
@@ -32,6 +38,7 @@ impl Gate {
         (host, port): (&str, u16),
         thread: Option<u32>,
         rule: &str,
+        allowed: bool,
         missing: Option<&str>,
     ) -> bool {
         let remedy = missing.map(|missing| self.policy().host_remedy(missing));
@@ -40,7 +47,7 @@ impl Gate {
             path: None,
             to: None,
             host: Some(&address(host, port)),
-            allowed: missing.is_none(),
+            allowed,
             rule,
             caller: &self.callers.identify(thread.unwrap_or(0)),
             scratch: false,

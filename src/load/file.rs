@@ -122,10 +122,10 @@ impl KeyReader {
             )
         };
         match (key, value.get_ref()) {
-            (Key::ReadOnly, DeValue::Boolean(set)) => {
+            (_, DeValue::Boolean(set)) if key.is_switch() => {
                 Ok(set.then(|| item("", value.span())).into_iter().collect())
             }
-            (Key::ReadOnly, _) => bail!("{place}: read_only takes true or false, without quotes"),
+            _ if key.is_switch() => bail!("{place}: {name} takes true or false, without quotes"),
             (Key::Net, DeValue::String(text)) => Ok(vec![item(text, value.span())]),
             (Key::Net, DeValue::Array(list)) if list.is_empty() => {
                 Ok(vec![item("off", value.span())])
@@ -139,12 +139,16 @@ impl KeyReader {
             (_, DeValue::Array(list)) => (list.iter())
                 .map(|entry| match entry.get_ref() {
                     DeValue::String(text) => Ok(item(text, entry.span())),
+                    DeValue::Integer(port) if key == Key::Publish => {
+                        Ok(item(&port.to_string(), entry.span()))
+                    }
                     _ => bail!(
                         "{}: the entries of {name} must be strings, in quotes",
                         self.place(entry.span())
                     ),
                 })
                 .collect(),
+            (Key::Publish, _) => bail!("{place}: publish takes an array, such as publish = [3000]"),
             _ => {
                 bail!("{place}: {name} takes an array of strings, such as {name} = [\"a\", \"b\"]")
             }

@@ -21,6 +21,12 @@ pub struct Flags {
     /// Listed, but neither readable nor writable
     #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<OsString>,
+    /// Hide the home, but for working directories, grants, the agent's files, tools and their settings
+    #[arg(long, hide = true)]
+    pub hide_home: bool,
+    /// Keep these readable under --hide-home. It does not beat --hide
+    #[arg(long, value_name = "PATTERN", hide = true)]
+    pub read: Vec<OsString>,
     /// Hold an allowed write until a person answers in `writeward watch`
     #[arg(long, value_name = "PATTERN")]
     pub ask: Vec<OsString>,
@@ -36,6 +42,9 @@ pub struct Flags {
     /// Spare these variables from the list that `review` drops
     #[arg(long, value_name = "PATTERN")]
     pub keep_env: Vec<OsString>,
+    /// Keep the model's API key outside: the command gets a placeholder, and the proxy adds the key
+    #[arg(long)]
+    pub shield_keys: bool,
     /// Make DIR a native lane: full speed, but no rule, log or undo inside
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     pub fast: Vec<PathBuf>,
@@ -45,6 +54,12 @@ pub struct Flags {
     /// Let the command reach this Unix socket of the host
     #[arg(long, value_name = "PATH")]
     pub socket: Vec<PathBuf>,
+    /// Let the host's loopback reach this port of a session whose network is closed
+    #[arg(long, value_name = "PORT")]
+    pub publish: Vec<OsString>,
+    /// Let the command use this character device, such as a GPU or /dev/kvm
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath)]
+    pub device: Vec<PathBuf>,
     /// Add a built-in policy; an agent's is picked from the command's name
     #[arg(long, value_name = "NAME")]
     pub profile: Vec<OsString>,

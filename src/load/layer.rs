@@ -24,10 +24,15 @@ pub enum Key {
     Sockets,
     Profiles,
     NoUndo,
+    HideHome,
+    Read,
+    ShieldKeys,
+    Publish,
+    Devices,
 }
 
 /// Each key with its name in a file and its flag.
-pub const KEYS: [(Key, &str, &str); 16] = [
+pub const KEYS: [(Key, &str, &str); 21] = [
     (Key::ReadOnly, "read_only", "--read-only"),
     (Key::Write, "write", "--write"),
     (Key::Allow, "allow", "allow"),
@@ -44,6 +49,11 @@ pub const KEYS: [(Key, &str, &str); 16] = [
     (Key::Sockets, "sockets", "--socket"),
     (Key::Profiles, "profiles", "--profile"),
     (Key::NoUndo, "no_undo", "no_undo"),
+    (Key::HideHome, "hide_home", "--hide-home"),
+    (Key::Read, "read", "--read"),
+    (Key::ShieldKeys, "shield_keys", "--shield-keys"),
+    (Key::Publish, "publish", "--publish"),
+    (Key::Devices, "devices", "--device"),
 ];
 
 impl Key {
@@ -51,8 +61,21 @@ impl Key {
     pub fn widens(self) -> bool {
         !matches!(
             self,
-            Key::ReadOnly | Key::Write | Key::Deny | Key::Hide | Key::Ask | Key::HideEnv | Key::Net
+            Key::ReadOnly
+                | Key::Write
+                | Key::Deny
+                | Key::Hide
+                | Key::Ask
+                | Key::HideEnv
+                | Key::Net
+                | Key::HideHome
+                | Key::ShieldKeys
         )
+    }
+
+    /// Whether the key is on or off, and takes no value.
+    pub fn is_switch(self) -> bool {
+        matches!(self, Key::ReadOnly | Key::HideHome | Key::ShieldKeys)
     }
 }
 
@@ -92,7 +115,7 @@ impl Item {
     /// The text of the rule that this item makes: what it says, and where.
     pub fn describe(&self) -> String {
         let (_, name, flag) = KEYS[self.key as usize];
-        let value = if self.key == Key::ReadOnly {
+        let value = if self.key.is_switch() {
             String::new()
         } else {
             format!(" {}", shell_word(&self.value))
@@ -130,8 +153,14 @@ pub fn from_flags(flags: &Flags) -> Layer {
             .map(|value| Item::new(key, value, &Source::Flag))
             .collect()
     }
+    let switch = |key, is_on: bool| items(key, if is_on { &[""] } else { &[] });
     [
-        items(Key::ReadOnly, if flags.read_only { &[""] } else { &[] }),
+        switch(Key::ReadOnly, flags.read_only),
+        switch(Key::HideHome, flags.hide_home),
+        switch(Key::ShieldKeys, flags.shield_keys),
+        items(Key::Read, &flags.read),
+        items(Key::Publish, &flags.publish),
+        items(Key::Devices, &flags.device),
         items(Key::Write, &flags.write),
         items(Key::AddDirs, &flags.add_dir),
         items(Key::Deny, &flags.deny),

@@ -133,7 +133,7 @@ impl Policy {
         patterns
     }
 
-    fn with_live_clauses(&self, clauses: Vec<Clause>) -> Result<Policy> {
+    pub(super) fn with_live_clauses(&self, clauses: Vec<Clause>) -> Result<Policy> {
         let changes = clauses
             .iter()
             .filter(|clause| matches!(clause.effect, Effect::Live | Effect::Revoked))

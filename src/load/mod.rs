@@ -10,6 +10,9 @@ mod file;
 mod flags;
 mod folding;
 mod git;
+#[allow(dead_code, reason = "`allow --read` is about to use it")]
+mod home;
+mod keys;
 mod lanes;
 mod layer;
 mod layers;
@@ -18,6 +21,7 @@ mod live;
 mod loader;
 mod network;
 mod on_disk;
+mod openings;
 mod profile;
 mod resolve;
 mod save;
@@ -98,6 +102,8 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let mut variables = loader.variables()?;
     loader.place_databases(&mut compiler, &mut fast_dirs, &mut variables)?;
     let sockets = loader.sockets(&mut compiler)?;
+    let devices = loader.devices(&mut compiler)?;
+    let shield = loader.shield(&mut compiler, &variables)?;
     loader.expect_index_refresh(&mut compiler);
 
     let clauses = compiler.clauses;
@@ -120,6 +126,10 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         git_dirs,
         fast_dirs,
         sockets,
+        devices,
+        shield,
+        published_ports: loader.published_ports()?,
+        hides_home: layers.values(Key::HideHome).next().is_some(),
         net: network::settle(
             &layers,
             &in_force,
@@ -137,7 +147,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         is_scoped_by_file,
         profiles: layers.profiles.iter().map(ToString::to_string).collect(),
         user_policy: around.user_policy(),
-        warnings: loader.warnings,
+        warnings: Vec::new(),
         places,
     };
     let folding = folding(&setup.places, &clauses);
@@ -146,6 +156,12 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         setup: Arc::new(setup),
         protection: protect::judge,
     };
+    loader.warn_of_shield(&policy);
+    loader.warn_of_idle_ports(&policy);
+    policy = loader.hide_home(policy)?;
+    if let Some(setup) = Arc::get_mut(&mut policy.setup) {
+        setup.warnings = loader.warnings;
+    }
     spare_index_refresh(&mut policy);
     for (dir, item) in policy.fast_dirs().iter().zip(layers.values(Key::Fast)) {
         if let Some(obstacle) = policy.lane_obstacle(dir, true) {

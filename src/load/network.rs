@@ -6,6 +6,7 @@ use super::Surroundings;
 use super::layer::{Item, Key, Source, with_key};
 use super::layers::Layers;
 use super::profile::Profile;
+use crate::address::BaseUrl;
 use crate::policy::hosts::{HostRule, Net, NetBound};
 
 pub fn settle(
@@ -113,7 +114,8 @@ fn model_hosts(profiles: &[&Profile], around: &Surroundings) -> Result<Vec<HostR
             };
             let host = url
                 .to_str()
-                .and_then(host_and_port)
+                .and_then(BaseUrl::parse)
+                .map(|url| url.destination.to_string())
                 .with_context(|| format!("{variable} is not an http or https URL"))?;
             let rule = format!("net {host} ({variable}, profile {})", profile.name);
             hosts.push(
@@ -123,19 +125,4 @@ fn model_hosts(profiles: &[&Profile], around: &Surroundings) -> Result<Vec<HostR
         }
     }
     Ok(hosts)
-}
-
-fn host_and_port(url: &str) -> Option<String> {
-    let (scheme, rest) = url.trim().split_once("://")?;
-    let default_port = [("http", 80), ("https", 443)]
-        .into_iter()
-        .find(|(known, _)| scheme.eq_ignore_ascii_case(known))?
-        .1;
-    let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
-    let has_port = authority.contains(':') && !authority.ends_with(']');
-    Some(if has_port {
-        authority.to_owned()
-    } else {
-        format!("{authority}:{default_port}")
-    })
 }

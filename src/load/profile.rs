@@ -70,6 +70,8 @@ pub struct Profile {
     pub expect_hosts: Vec<String>,
     pub hide: Vec<String>,
     pub uncover: Vec<String>,
+    /// Readable when the home is hidden.
+    pub read: Vec<String>,
     pub hosts: Vec<String>,
     pub base_url_env: Vec<String>,
     pub socket_env: Vec<String>,

@@ -68,9 +68,22 @@ pub fn end_to_end<'a>(headers: &'a [Header<'a>]) -> impl Iterator<Item = &'a Hea
     })
 }
 
-pub fn push_fields<'a>(head: &mut Vec<u8>, headers: impl Iterator<Item = &'a Header<'a>>) {
-    for header in headers {
-        head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+#[derive(Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub value: Vec<u8>,
+}
+
+impl Field {
+    pub fn new(header: &Header) -> Field {
+        Field {
+            name: header.name.to_owned(),
+            value: header.value.to_owned(),
+        }
+    }
+
+    pub fn line(&self) -> Vec<u8> {
+        [self.name.as_bytes(), b": ", &self.value, b"\r\n"].concat()
     }
 }
 
@@ -93,7 +106,7 @@ impl Response {
         };
         let reason = parsed.reason.unwrap_or_default();
         let mut head = format!("HTTP/1.{version} {status:03} {reason}\r\n").into_bytes();
-        push_fields(&mut head, end_to_end(parsed.headers));
+        head.extend(end_to_end(parsed.headers).flat_map(|header| Field::new(header).line()));
         let mut response = Response { status, head };
         if response.is_final() {
             response.head.extend(b"Connection: close\r\n");

@@ -1,31 +1,37 @@
 //! The proxy's entrances on the session's loopback, and the variables that announce them.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use crate::address::Host;
 use crate::policy::{Net, Policy};
+use crate::shield::Shield;
 
 const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 
 /// What a session with a closed network listens on.
-#[derive(Clone, Debug)]
 pub struct Plan {
     forwards: Vec<SocketAddr>,
     /// Loopback hosts that clients reach without the proxy.
     direct: Vec<String>,
+    pub(super) published: Vec<u16>,
+    shield: Option<Arc<Shield>>,
 }
 
 impl Plan {
-    /// `None` when the policy leaves the network open.
+    /// `None` when the session uses the host's network as it is.
     pub fn new(policy: &Policy) -> Option<Plan> {
-        match policy.net() {
-            Net::Open => None,
-            Net::Closed(rules) => Some(Plan::for_hosts(
-                rules.iter().map(|rule| (rule.host(), rule.port())),
-            )),
-        }
+        let rules = match policy.net() {
+            Net::Open => &[][..],
+            Net::Closed(rules) => rules,
+        };
+        policy.has_proxy().then(|| Plan {
+            published: policy.published_ports().to_vec(),
+            shield: policy.setup.shield.clone(),
+            ..Plan::for_hosts(rules.iter().map(|rule| (rule.host(), rule.port())))
+        })
     }
 
     fn for_hosts<'a>(listed: impl Iterator<Item = (&'a str, Option<u16>)>) -> Plan {
@@ -52,7 +58,12 @@ impl Plan {
         }
         forwards.sort();
         forwards.dedup();
-        Plan { forwards, direct }
+        Plan {
+            forwards,
+            direct,
+            published: Vec::new(),
+            shield: None,
+        }
     }
 
     /// The listed ports of the host's loopback.
@@ -62,30 +73,40 @@ impl Plan {
 
     /// Opens the proxy alone, for a session that shares the host's loopback.
     pub fn listen_on_host(&self) -> Result<Listeners> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .context("cannot open the proxy's port on the loopback interface")?;
+        let listener = loop {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+                .context("cannot open the proxy's port on the loopback interface")?;
+            if !self.published.contains(&listener.local_addr()?.port()) {
+                break listener;
+            }
+        };
         Ok(Listeners {
             port: listener.local_addr()?.port(),
             proxy: listener,
             forwards: Vec::new(),
             no_proxy: self.direct.join(","),
+            shield: self.shield.clone(),
         })
     }
 }
 
 /// The open entrances.
-#[derive(Debug)]
 pub struct Listeners {
     pub(super) proxy: TcpListener,
     pub(super) forwards: Vec<TcpListener>,
     pub(super) port: u16,
     pub(super) no_proxy: String,
+    pub(super) shield: Option<Arc<Shield>>,
 }
 
 impl Listeners {
     /// The proxy's port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    pub fn shield(&self) -> Option<&Shield> {
+        self.shield.as_deref()
     }
 
     /// What to set in the command's environment, over the user's own proxy settings.

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::listeners::{Listeners, Plan};
 use crate::sys::socket;
@@ -20,6 +20,13 @@ impl Plan {
              list the address without a port",
             self.forwards().len()
         );
+        if let Some(port) =
+            (self.forwards().iter().map(|it| it.port())).find(|it| self.published.contains(it))
+        {
+            bail!(
+                "--net leads port {port} out of the session, and --publish into it; use one of them"
+            );
+        }
         socket::raise_loopback().context("cannot bring up the session's loopback interface")?;
         let has_ipv6 = TcpListener::bind("[::1]:0").is_ok();
         let forwards = (self.forwards().iter())
@@ -53,6 +60,7 @@ impl Listeners {
             proxy,
             forwards: listeners.collect(),
             no_proxy: String::new(),
+            shield: None,
         })
     }
 }

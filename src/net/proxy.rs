@@ -1,6 +1,6 @@
 //! Accepts the session's connections and sees each one through.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,16 +12,18 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::clients::Clients;
 use super::listeners::Listeners;
+use super::provider::ProviderCall;
 use super::refusal::Refusal;
-use super::relay;
-use super::request::ProxyRequest;
+use super::request::{HTTP_PORT, Message, NOT_A_URL, ProxyRequest};
 use super::route::Route;
 use super::upstream::Upstreams;
+use super::{publish, relay};
 use crate::address::Destination;
 use crate::gate::Gate;
 use crate::policy::Net;
 use crate::sys::socket;
 
+const TUNNEL_OPEN: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 const MAX_CONNECTIONS: u64 = 512;
 /// For the whole head of a request, however slowly it trickles in.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,7 +47,9 @@ pub fn serve(listeners: Listeners, gate: Arc<Gate>, clients: Clients) -> Result<
     let entrances = (forwards.iter().chain([&main]))
         .map(TcpListener::local_addr)
         .collect::<io::Result<_>>()?;
+    let published = publish::listen(gate.policy().published_ports())?;
     let proxy = Arc::new(Proxy {
+        inside: main.try_clone()?,
         gate,
         upstreams,
         clients,
@@ -55,7 +59,8 @@ pub fn serve(listeners: Listeners, gate: Arc<Gate>, clients: Clients) -> Result<
         max_connections: MAX_CONNECTIONS.min(getrlimit(Resource::RLIMIT_NOFILE)?.0 / 4),
     });
     let forwards = forwards.into_iter().map(|it| (it, Entrance::Forward));
-    for (listener, entrance) in forwards.chain([(main, Entrance::Http)]) {
+    let published = published.into_iter().map(|it| (it, Entrance::Published));
+    for (listener, entrance) in forwards.chain(published).chain([(main, Entrance::Http)]) {
         let proxy = Arc::clone(&proxy);
         thread::Builder::new()
             .name("proxy".to_owned())
@@ -71,9 +76,13 @@ enum Entrance {
     Http,
     /// Plain TCP, to the same address and port on the host.
     Forward,
+    /// Plain TCP from the host, to the same port in the session.
+    Published,
 }
 
 struct Proxy {
+    /// A socket of the session's network.
+    inside: TcpListener,
     gate: Arc<Gate>,
     upstreams: Upstreams,
     clients: Clients,
@@ -103,15 +112,16 @@ impl Proxy {
 
     fn attend(&self, client: &TcpStream, entrance: Entrance) {
         // First of all: a process that sends and exits is soon gone.
-        let Ok(pid) = self.clients.identify(client) else {
-            return;
-        };
+        let identify = || self.clients.identify(client);
         match entrance {
-            Entrance::Http => self
-                .http(client, pid)
-                .unwrap_or_else(|it| refuse(client, &it)),
+            Entrance::Http => {
+                if let Ok(Err(refusal)) = identify().map(|pid| self.http(client, pid)) {
+                    refuse(client, &refusal);
+                }
+            }
             // Plain TCP has no way to say why it ends.
-            Entrance::Forward => drop(self.forward(client, pid)),
+            Entrance::Forward => drop(identify().map(|pid| self.forward(client, pid))),
+            Entrance::Published => drop(publish::carry(client, &self.inside)),
         }
     }
 
@@ -123,11 +133,21 @@ impl Proxy {
 
     fn http(&self, mut client: &TcpStream, pid: Option<u32>) -> Result<(), Refusal> {
         let mut input = relay::buffered(Timed::new(client, HEAD_TIMEOUT));
-        let ProxyRequest {
-            destination,
-            message,
-        } = ProxyRequest::read(&mut input)?;
+        let mut request = ProxyRequest::read(&mut input)?;
+        // A client that ignores `no_proxy` asks the proxy for the way to the proxy.
+        if matches!(&request, ProxyRequest::Tunnel(to) if self.is_shield(client, to)) {
+            client.write_all(TUNNEL_OPEN)?;
+            request = ProxyRequest::read(&mut input)?;
+        }
         input.get_mut().wait_forever()?;
+        let (destination, message) = match request {
+            ProxyRequest::Own(message) => return self.call_provider(client, pid, message, input),
+            ProxyRequest::Plain(to, message) if self.is_shield(client, &to) => {
+                return self.call_provider(client, pid, message, input);
+            }
+            ProxyRequest::Plain(destination, message) => (destination, Some(message)),
+            ProxyRequest::Tunnel(destination) => (destination, None),
+        };
 
         let is_tunnel = message.is_none();
         let upstream = self.upstreams.choose(&destination, is_tunnel);
@@ -136,15 +156,42 @@ impl Proxy {
             None => Route::request(&self.gate, &destination, upstream, pid)?.connect(is_tunnel)?,
         };
         let relayed = match &message {
-            None => (client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n"))
-                .and_then(|()| relay::tunnel(client, input, &server)),
+            None => {
+                (client.write_all(TUNNEL_OPEN)).and_then(|()| relay::tunnel(client, input, &server))
+            }
             Some(message) => {
                 let proxy_fields = upstream.and_then(|upstream| upstream.http_fields());
-                let head = message.head(&destination, proxy_fields.as_deref());
+                let head = message.head(&destination.authority(HTTP_PORT), proxy_fields.as_deref());
                 relay::exchange(client, input, &server, &head, message)
             }
         };
         relayed.map_err(|_| Refusal::Busy)
+    }
+
+    /// Whether `destination` is the proxy itself, in a session that has it for a base URL.
+    fn is_shield(&self, client: &TcpStream, destination: &Destination) -> bool {
+        let is_own = |own| Destination::from(own) == *destination;
+        self.gate.policy().shield().is_some() && client.local_addr().is_ok_and(is_own)
+    }
+
+    fn call_provider(
+        &self,
+        client: &TcpStream,
+        pid: Option<u32>,
+        mut message: Message,
+        input: impl BufRead + Send,
+    ) -> Result<(), Refusal> {
+        let policy = self.gate.policy();
+        let found = (policy.shield()).and_then(|shield| shield.service_at(&message.path));
+        let (service, path) = found.ok_or(NOT_A_URL)?;
+        message.path = path;
+        let call = ProviderCall {
+            service,
+            message,
+            client,
+            pid,
+        };
+        call.carry(&self.gate, &self.upstreams, input)
     }
 
     /// A server on the session's own loopback, for a client that asks the proxy for it.

@@ -49,19 +49,32 @@ pub fn exchange(
         Ok(())
     };
     let receive = move || {
-        let mut output = buffered(server);
-        loop {
-            let Ok(response) = Response::read(&mut output) else {
-                let refusal = Refusal::Unreachable("the server gave no HTTP answer".to_owned());
-                return pump(refusal.response().as_bytes(), client);
-            };
-            client.write_all(&response.head)?;
-            if response.is_final() {
-                return pump(output, client);
-            }
-        }
+        pass_response(buffered(server), &mut client)?;
+        client.shutdown(Shutdown::Write)
     };
     both_ways([client, server], send, receive)
+}
+
+/// Passes on a response as it arrives, with the interim ones before it.
+pub fn pass_response(mut input: impl BufRead, output: &mut impl Write) -> io::Result<()> {
+    loop {
+        let Ok(response) = Response::read(&mut input) else {
+            let refusal = Refusal::Unreachable("the server gave no HTTP answer".to_owned());
+            return output.write_all(refusal.response().as_bytes());
+        };
+        output.write_all(&response.head)?;
+        if response.is_final() {
+            return io::copy(&mut input, output).map(drop);
+        }
+    }
+}
+
+/// Events must not wait for a full packet, and a peer that vanished must free its place.
+pub fn tune(ends: [&TcpStream; 2]) {
+    for end in ends {
+        let _ = end.set_nodelay(true);
+        let _ = setsockopt(end, sockopt::KeepAlive, &true);
+    }
 }
 
 /// Runs both directions. A failure in one ends the other.
@@ -70,11 +83,7 @@ fn both_ways(
     send: impl FnOnce() -> io::Result<()> + Send,
     receive: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
-    for end in ends {
-        // Events must not wait for a full packet, and a peer that vanished must free its place.
-        let _ = end.set_nodelay(true);
-        let _ = setsockopt(end, sockopt::KeepAlive, &true);
-    }
+    tune(ends);
     let hang_up = |_| {
         for end in ends {
             let _ = end.shutdown(Shutdown::Both);

@@ -8,28 +8,31 @@ use std::io::{self, BufRead, Read, Write};
 use httparse::{EMPTY_HEADER, Header, Status};
 
 use super::head::{
-    FRAMING_FIELDS, MAX_HEADERS, TRANSFER_ENCODING, end_to_end, is_named, push_fields, read_head,
+    FRAMING_FIELDS, Field, MAX_HEADERS, TRANSFER_ENCODING, end_to_end, is_named, read_head,
 };
 use super::refusal::Refusal;
 use crate::address::Destination;
 
-const HTTP_PORT: u16 = 80;
+pub const HTTP_PORT: u16 = 80;
+pub const NOT_A_URL: Refusal = Refusal::Malformed("give an http://HOST/ URL, or use CONNECT");
 const MAX_CHUNK_LINE_BYTES: u64 = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct ProxyRequest {
-    pub destination: Destination,
-    /// `None` for CONNECT.
-    pub message: Option<Message>,
+pub enum ProxyRequest {
+    /// CONNECT.
+    Tunnel(Destination),
+    Plain(Destination, Message),
+    /// It names no host, so it is for the proxy itself.
+    Own(Message),
 }
 
 /// A plain HTTP request, less its destination.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Message {
-    method: String,
-    path: String,
+    pub method: String,
+    pub path: String,
     minor_version: u8,
-    fields: Vec<u8>,
+    pub fields: Vec<Field>,
     body: Body,
 }
 
@@ -54,29 +57,26 @@ impl ProxyRequest {
         if method.eq_ignore_ascii_case("CONNECT") {
             let destination = Destination::parse(target, None)
                 .ok_or(Refusal::Malformed("CONNECT needs HOST:PORT"))?;
-            return Ok(ProxyRequest {
-                destination,
-                message: None,
-            });
+            return Ok(ProxyRequest::Tunnel(destination));
         }
-        let (destination, path) = split_url(target).ok_or(Refusal::Malformed(
-            "give an http://HOST/ URL, or use CONNECT",
-        ))?;
-        let mut fields = Vec::new();
+        let (destination, path) = match split_url(target) {
+            Some((destination, path)) => (Some(destination), path),
+            None if target.starts_with('/') => (None, target.to_owned()),
+            None => return Err(NOT_A_URL),
+        };
         let kept = end_to_end(parsed.headers)
             .filter(|header| !is_named(header, &["host"]) && !is_named(header, &FRAMING_FIELDS));
-        push_fields(&mut fields, kept);
         let message = Message {
             method: method.to_owned(),
             path,
             minor_version,
-            fields,
+            fields: kept.map(Field::new).collect(),
             body: Body::announced(parsed.headers, minor_version)
                 .ok_or(Refusal::Malformed("the length of its body is ambiguous"))?,
         };
-        Ok(ProxyRequest {
-            destination,
-            message: Some(message),
+        Ok(match destination {
+            Some(destination) => ProxyRequest::Plain(destination, message),
+            None => ProxyRequest::Own(message),
         })
     }
 }
@@ -110,16 +110,14 @@ impl Body {
 impl Message {
     /// The head for the next hop: the server itself, or else a proxy that gets `proxy_fields`.
     ///
-    /// `Host` is the destination that was judged, whatever the client wrote there.
-    pub fn head(&self, destination: &Destination, proxy_fields: Option<&str>) -> Vec<u8> {
+    /// `Host` is the `authority` that was judged, whatever the client wrote there.
+    pub fn head(&self, authority: &str, proxy_fields: Option<&str>) -> Vec<u8> {
         let Message {
             method,
             path,
             minor_version,
             ..
         } = self;
-        let authority = destination.to_string();
-        let authority = authority.strip_suffix(":80").unwrap_or(&authority);
         let origin = proxy_fields.map_or(String::new(), |_| format!("http://{authority}"));
         let framing = match self.body {
             Body::Absent => String::new(),
@@ -131,7 +129,14 @@ impl Message {
              Host: {authority}\r\nConnection: close\r\n{framing}{}",
             proxy_fields.unwrap_or_default()
         );
-        [own.as_bytes(), &self.fields, b"\r\n"].concat()
+        let fields = self.fields.iter().flat_map(Field::line);
+        own.bytes().chain(fields).chain(*b"\r\n").collect()
+    }
+
+    /// Removes the fields of this name. Returns whether there was one.
+    pub fn take_field(&mut self, name: &str) -> bool {
+        let is_named = |field: &mut Field| field.name.eq_ignore_ascii_case(name);
+        self.fields.extract_if(.., is_named).count() > 0
     }
 
     /// Passes the body on as it arrives, and nothing after it.
@@ -185,17 +190,15 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
 /// Whatever `input` holds, what would go upstream is one request, to the destination judged.
 #[cfg(any(test, fuzzing))]
 pub fn assert_one_request_leaves(mut input: &[u8]) {
-    let Ok(ProxyRequest {
-        destination,
-        message,
-    }) = ProxyRequest::read(&mut input)
-    else {
-        return;
+    let (destination, message) = match ProxyRequest::read(&mut input) {
+        Ok(ProxyRequest::Tunnel(destination)) => (destination, None),
+        Ok(ProxyRequest::Plain(destination, message)) => (destination, Some(message)),
+        Ok(ProxyRequest::Own(_)) | Err(_) => return,
     };
     let respelled = Destination::parse(&destination.to_string(), None);
     assert_eq!(respelled.as_ref(), Some(&destination));
     let Some(message) = message else { return };
-    let mut sent = message.head(&destination, Some(""));
+    let mut sent = message.head(&destination.authority(HTTP_PORT), Some(""));
     let head_length = sent.len();
     let is_whole = message.copy_body(&mut input, &mut sent).is_ok();
 
@@ -205,8 +208,10 @@ pub fn assert_one_request_leaves(mut input: &[u8]) {
         again => again.expect("the proxy's own output parses"),
     };
     assert_eq!(sent.len() - received.len(), head_length);
-    assert_eq!(again.destination, destination);
-    assert_eq!(again.message.as_ref(), Some(&message));
+    assert!(
+        matches!(&again, ProxyRequest::Plain(to, it) if *to == destination && *it == message),
+        "{again:?}"
+    );
     assert_eq!(
         message.copy_body(&mut received, &mut io::sink()).is_ok(),
         is_whole
@@ -228,9 +233,10 @@ mod tests {
     const NEXT: &str = "GET http://unjudged.test/ HTTP/1.1\r\n\r\n";
 
     fn forwarded(mut input: impl BufRead) -> Result<String, Refusal> {
-        let request = ProxyRequest::read(&mut input)?;
-        let message = request.message.expect("plain HTTP");
-        let mut sent = message.head(&request.destination, None);
+        let ProxyRequest::Plain(destination, message) = ProxyRequest::read(&mut input)? else {
+            panic!("not plain HTTP");
+        };
+        let mut sent = message.head(&destination.authority(HTTP_PORT), None);
         message.copy_body(&mut input, &mut sent)?;
         Ok(String::from_utf8(sent).unwrap())
     }

@@ -12,7 +12,10 @@ use super::upstream::Upstream;
 use crate::address::{Destination, Host};
 use crate::gate::Gate;
 use crate::policy::{Outcome, Policy};
+use crate::shield::Shield;
 
+const ROUND_THE_SHIELD: &str =
+    "with --shield-keys, the model's provider is reached through the session's base URL only";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address may stay silent before the next is tried beside it.
 const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
@@ -31,11 +34,32 @@ enum Way<'a> {
 }
 
 impl<'a> Route<'a> {
+    /// For a connection that the session asks for.
     pub fn request(
         gate: &Gate,
         destination: &'a Destination,
         upstream: Option<&'a Upstream>,
         pid: Option<u32>,
+    ) -> Result<Route<'a>, Refusal> {
+        Route::judge(gate, destination, upstream, pid, gate.policy().shield())
+    }
+
+    /// For a request that the shield has passed.
+    pub fn to_provider(
+        gate: &Gate,
+        destination: &'a Destination,
+        upstream: Option<&'a Upstream>,
+        pid: Option<u32>,
+    ) -> Result<Route<'a>, Refusal> {
+        Route::judge(gate, destination, upstream, pid, None)
+    }
+
+    fn judge(
+        gate: &Gate,
+        destination: &'a Destination,
+        upstream: Option<&'a Upstream>,
+        pid: Option<u32>,
+        shield: Option<&Shield>,
     ) -> Result<Route<'a>, Refusal> {
         let policy = gate.policy();
         let port = destination.port;
@@ -47,6 +71,13 @@ impl<'a> Route<'a> {
                 policy.host_remedy(&missing)
             ))
         };
+        let bar = || {
+            gate.bar_connect(&destination.host.to_string(), port, pid, ROUND_THE_SHIELD);
+            Refusal::Forbidden(format!("{destination} is refused: {ROUND_THE_SHIELD}"))
+        };
+        if shield.is_some_and(|shield| shield.closes(destination)) {
+            return Err(bar());
+        }
         // The policy comes before the resolver, since a look-up is itself a message.
         let Some(host) = listed_spelling(&policy, &destination.host, port) else {
             let verdict = policy.judge_host(&destination.host.to_string(), port);
@@ -57,6 +88,9 @@ impl<'a> Route<'a> {
             None => {
                 let mut addresses = resolve(&host, port);
                 if let Ok(addresses) = &mut addresses {
+                    if shield.is_some_and(|shield| leads_round(shield, &host, addresses)) {
+                        return Err(bar());
+                    }
                     let objection = |address: &SocketAddr| objection(&policy, *address);
                     let first = addresses.iter().find_map(objection);
                     addresses.retain(|address| objection(address).is_none());
@@ -108,6 +142,22 @@ impl<'a> Route<'a> {
 fn listed_spelling(policy: &Policy, host: &Host, port: u16) -> Option<Host> {
     (host.spellings().into_iter())
         .find(|host| policy.judge_host(&host.to_string(), port).outcome == Outcome::Allow)
+}
+
+/// Whether `host`, which has these `addresses`, is a closed one in another spelling.
+///
+/// Two names are never compared by their addresses, which unrelated sites share.
+fn leads_round(shield: &Shield, host: &Host, addresses: &[SocketAddr]) -> bool {
+    let is_address_of = |closed: &Destination, address: &SocketAddr| {
+        closed.port == address.port()
+            && resolve(&closed.host, closed.port).is_ok_and(|found| found.contains(address))
+    };
+    addresses.iter().any(|address| match host {
+        Host::Address(literal) if !literal.is_loopback() => {
+            (shield.closed().iter()).any(|closed| is_address_of(closed, address))
+        }
+        _ => shield.closes(&Destination::from(*address)),
+    })
 }
 
 /// Why a listed name may not lead to `address`, and what would have to be listed too.

@@ -30,6 +30,9 @@ pub enum Effect {
     BuiltinHide,
     /// An exception to `BuiltinHide`.
     Uncover,
+    /// The home. Nothing in it is readable but what is granted or is `Read`.
+    HideHome,
+    Read,
     ReadOnly,
     Deny,
     /// Built-in protection of a fixed place. `protect` adds the names that hold at any depth.
@@ -94,6 +97,7 @@ impl Effect {
             Private | Own => Cause::OwnFiles,
             Hide => Cause::Hide,
             BuiltinHide => Cause::Credential,
+            HideHome => Cause::HiddenHome,
             ReadOnly => Cause::ReadOnly,
             Deny => Cause::Deny,
             Anchor => Cause::Redirect,
@@ -103,7 +107,9 @@ impl Effect {
             Revoked => Cause::Revoked,
             Narrowed | Excluded => Cause::Narrowed,
             Uncover | Unprotect | Scope | Grant | State | EmptyDir | EmptyFile | Live
-            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo => Cause::WriteSet,
+            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo | Read => {
+                Cause::WriteSet
+            }
         }
     }
 
@@ -129,7 +135,7 @@ impl Effect {
             Within => Duty::KeepWithin,
             Ask => Duty::Ask,
             EmptyDir | EmptyFile | Revoked | GitGrant | Excluded | Beside | Scratch | Anchor
-            | Link | Expect | NoUndo => Duty::MirrorOnly,
+            | Link | Expect | NoUndo | HideHome | Read => Duty::MirrorOnly,
         }
     }
 }

@@ -32,8 +32,12 @@ pub struct Environment {
 impl Policy {
     /// What the command gets of `vars`.
     pub fn environment(&self, vars: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
-        let (dropped, mut vars): (Vec<_>, Vec<_>) =
-            vars.into_iter().partition(|(name, _)| self.drops(name));
+        let (dropped, mut vars): (Vec<_>, Vec<_>) = vars
+            .into_iter()
+            .partition(|(name, _)| self.setup.variables.drops(name, self.setup.review));
+        if let Some(shield) = self.shield() {
+            shield.conceal(&mut vars);
+        }
         vars.extend(self.setup.variables.added.iter().cloned());
         for (name, value) in &self.setup.variables.defaults {
             if !vars.iter().any(|(given, _)| given == name) {
@@ -44,9 +48,10 @@ impl Policy {
         dropped.sort();
         Environment { vars, dropped }
     }
+}
 
-    fn drops(&self, name: &OsStr) -> bool {
-        let rules = &self.setup.variables;
+impl VariableRules {
+    pub fn drops(&self, name: &OsStr, review: bool) -> bool {
         let listed = |patterns: &[OsString]| {
             patterns
                 .iter()
@@ -58,6 +63,6 @@ impl Policy {
                 .iter()
                 .any(|shape| glob::matches(shape.as_bytes(), name.as_bytes()))
         };
-        listed(&rules.hide) || self.setup.review && is_secret() && !listed(&rules.keep)
+        listed(&self.hide) || review && is_secret() && !listed(&self.keep)
     }
 }

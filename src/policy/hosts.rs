@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Policy;
 use super::verdict::{Cause, Outcome, Rule, Verdict};
+use crate::address::Host;
 use crate::text::shell_word;
 
 static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule::fixed(Cause::WriteSet, "the network is open"));
@@ -55,22 +56,13 @@ impl HostRule {
             }
             _ => (text, None),
         };
-        let (host, address) = normalize(host);
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && label
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        let is_name = host
-            .strip_prefix("*.")
-            .unwrap_or(&host)
-            .split('.')
-            .all(is_label);
-        ensure!(
-            address.is_some() || is_name,
-            "expected open, off, a host name, *.domain or an address"
-        );
+        let (host, address) = match host.strip_prefix("*.") {
+            Some(domain) => Host::parse(domain)
+                .map(|domain| (format!("*.{domain}"), None))
+                .filter(|it| !it.0.contains(':')),
+            None => parse_host(host).map(|host| (host.to_string(), host.address())),
+        }
+        .context("expected open, off, a host name, *.domain or an address")?;
         Ok(HostRule {
             host,
             port,
@@ -157,7 +149,7 @@ impl Net {
 impl Policy {
     /// Whether a refused connection to `host` is left out of the summary.
     pub fn expects_host(&self, host: &str) -> bool {
-        self.setup.expected_hosts.contains(&normalize(host).0)
+        self.setup.expected_hosts.contains(&spelling(host))
     }
 
     /// What would allow `destination`, which is `HOST:PORT`, and keep the hosts that are listed.
@@ -181,7 +173,7 @@ impl Policy {
         let Net::Closed(rules) = self.net() else {
             return Verdict::new(Outcome::Allow, &OPEN);
         };
-        let (host, _) = normalize(host);
+        let host = spelling(host);
         match rules
             .iter()
             .find(|rule| rule.covers_host(&host) && rule.port.is_none_or(|listed| listed == port))
@@ -192,17 +184,15 @@ impl Policy {
     }
 }
 
-/// One spelling for each host, and its address if it is one.
-fn normalize(host: &str) -> (String, Option<IpAddr>) {
-    let bare = host
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'))
-        .unwrap_or(host);
-    match bare.parse::<IpAddr>().map(|address| address.to_canonical()) {
-        Ok(address) => (address.to_string(), Some(address)),
-        Err(_) => (
-            host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
-            None,
-        ),
+/// A name, or an address with or without brackets.
+fn parse_host(text: &str) -> Option<Host> {
+    match text.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        Some(bare) => Host::parse(bare).filter(|host| matches!(host, Host::Address(_))),
+        None => Host::parse(text),
     }
+}
+
+/// The one spelling of a host. What is no host is empty, and so matches no rule.
+fn spelling(host: &str) -> String {
+    parse_host(host).map_or_else(String::new, |host| host.to_string())
 }

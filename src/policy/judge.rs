@@ -7,6 +7,7 @@ use super::Policy;
 use super::clause::Effect;
 use super::facts::{Evidence, Facts, Presence};
 use super::index::{Hits, Subject};
+use super::reading::hidden_with_home;
 use super::scratch;
 use super::verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
@@ -57,7 +58,9 @@ impl Policy {
     /// The rule that keeps `path` from being read.
     pub fn hiding(&self, path: &Path) -> Option<&Rule> {
         self.index.with(path, |_, hits| {
-            hits.covering(Effect::Private).or_else(|| hidden(hits))
+            hits.covering(Effect::Private)
+                .or_else(|| hidden(hits))
+                .or_else(|| hidden_with_home(hits))
         })
     }
 

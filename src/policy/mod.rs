@@ -17,6 +17,8 @@ mod index;
 mod judge;
 mod landmarks;
 pub mod pattern;
+#[allow(dead_code, reason = "the gate is about to use it")]
+mod reading;
 pub mod scratch;
 pub mod symlinks;
 pub mod trie;
@@ -25,6 +27,8 @@ mod verdict;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use crate::shield::Shield;
 
 #[allow(unused_imports, reason = "the backends are about to match it")]
 pub use clause::Duty;
@@ -58,6 +62,10 @@ pub struct Setup {
     pub outside_git_dirs: Vec<PathBuf>,
     pub fast_dirs: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
+    pub devices: Vec<Device>,
+    pub published_ports: Vec<u16>,
+    pub shield: Option<Arc<Shield>>,
+    pub hides_home: bool,
     pub net: Net,
     pub net_bounds: Vec<hosts::NetBound>,
     pub expected_hosts: Vec<String>,
@@ -68,6 +76,14 @@ pub struct Setup {
     pub profiles: Vec<String>,
     pub warnings: Vec<String>,
     pub user_policy: PathBuf,
+}
+
+/// A character device that the command may use.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Device {
+    /// As the user gave it, which may be a symlink.
+    pub name: PathBuf,
+    pub real: PathBuf,
 }
 
 impl Policy {
@@ -99,6 +115,23 @@ impl Policy {
 
     pub fn net(&self) -> &Net {
         &self.setup.net
+    }
+
+    /// Whether the session reaches other hosts through the proxy alone.
+    pub fn has_proxy(&self) -> bool {
+        self.setup.net != Net::Open || self.setup.shield.is_some()
+    }
+
+    pub fn shield(&self) -> Option<&Shield> {
+        self.setup.shield.as_deref()
+    }
+
+    pub fn published_ports(&self) -> &[u16] {
+        &self.setup.published_ports
+    }
+
+    pub fn devices(&self) -> &[Device] {
+        &self.setup.devices
     }
 
     /// The names of the profiles in force.

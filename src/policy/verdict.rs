@@ -79,6 +79,8 @@ pub enum Cause {
     Hide,
     /// Hidden by default.
     Credential,
+    /// In the home, and not among what `hide_home` leaves readable.
+    HiddenHome,
     ReadOnly,
     Deny,
     /// A symlink at the root of a grant would redirect it.

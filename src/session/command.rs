@@ -11,6 +11,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Pid, getpgrp, setpgid, tcsetpgrp};
 
 use super::OWN_FAILURE;
+use crate::net::Listeners;
 use crate::sys::process::signals::StartMask;
 use crate::text::printable;
 
@@ -36,8 +37,12 @@ impl GuardedCommand {
         self.variables.push((name.into(), value.into()));
     }
 
-    pub fn set_all(&mut self, variables: Vec<(String, String)>) {
-        for (name, value) in variables {
+    /// Points the command at the proxy, for the network and for its model.
+    pub fn use_proxy(&mut self, listeners: &Listeners) {
+        if let Some(shield) = listeners.shield() {
+            shield.redirect(listeners.port(), &mut self.arguments, &mut self.variables);
+        }
+        for (name, value) in listeners.variables() {
             self.set(name, value);
         }
     }

@@ -194,6 +194,10 @@ fn uncovered(policy: &Policy) -> Result<Vec<String>> {
         matches!(policy.net(), Net::Open),
         "the policy closes the network, which a mount cannot do; use `writeward run`"
     );
+    ensure!(
+        !policy.hides_home() && policy.shield().is_none(),
+        "a mount can neither hide the home nor shield keys; use `writeward run`"
+    );
     let mut notes = vec![format!(
         "paths outside the mount are not covered, and {} itself is one of them; \
          `writeward run` covers the whole machine",
@@ -204,6 +208,8 @@ fn uncovered(policy: &Policy) -> Result<Vec<String>> {
         ("add_dirs", policy.working_dirs().len() > 1),
         ("fast", !policy.fast_dirs().is_empty()),
         ("sockets", !policy.sockets().is_empty()),
+        ("publish", !policy.published_ports().is_empty()),
+        ("devices", !policy.devices().is_empty()),
         ("hide_env", !dropped.is_empty()),
     ];
     let set = keys.into_iter().filter(|(_, is_set)| *is_set);

@@ -197,7 +197,7 @@ impl Setup<'_> {
         let mut command = self.command.clone();
         let mut sockets = Vec::new();
         if let Some(listeners) = listeners.transpose()? {
-            command.set_all(listeners.variables());
+            command.use_proxy(&listeners);
             sockets = listeners.into_fds();
         }
         let listeners = sockets.len();

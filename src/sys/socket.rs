@@ -6,7 +6,7 @@ pub use linux::{connect_beside, raise_loopback};
 /// Without network namespaces, there is no other place to connect from.
 #[cfg(not(target_os = "linux"))]
 pub fn connect_beside(
-    _neighbour: &std::net::TcpStream,
+    _neighbour: &impl std::os::fd::AsFd,
     _address: std::net::SocketAddr,
 ) -> std::io::Result<std::net::TcpStream> {
     Err(std::io::ErrorKind::Unsupported.into())
@@ -50,7 +50,7 @@ mod linux {
     ///
     /// A process with threads cannot enter the user namespace that owns it. So a helper that
     /// shares our descriptor table does, and leaves a new socket in a place held for it.
-    pub fn connect_beside(neighbour: &TcpStream, address: SocketAddr) -> io::Result<TcpStream> {
+    pub fn connect_beside(neighbour: &impl AsFd, address: SocketAddr) -> io::Result<TcpStream> {
         let network = related_namespace(neighbour.as_fd(), SIOCGSKNS)?;
         let user = related_namespace(network.as_fd(), libc::NS_GET_USERNS)?;
         let place = network.try_clone()?;

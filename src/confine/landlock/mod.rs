@@ -66,6 +66,7 @@ impl LandlockPlan {
         let devices = PLAIN_DEVICES.iter().chain(&TERMINAL_DEVICES);
         let mut usable: Vec<PathBuf> = devices.map(PathBuf::from).collect();
         usable.extend(places.terminals.iter().chain([&places.channel]).cloned());
+        usable.extend(policy.devices().iter().map(|device| device.real.clone()));
         Ok(LandlockPlan {
             abi,
             readable,
@@ -139,6 +140,7 @@ fn applicable(path: &Path, abi: ABI) -> BitFlags<AccessFs> {
 
 fn filtered_sockets(policy: &Policy, abi: u32) -> Result<Sockets> {
     let network = match policy.net() {
+        Net::Open if policy.has_proxy() => NetworkFilter::Brokered,
         Net::Open => NetworkFilter::Open,
         Net::Closed(hosts) if hosts.is_empty() => NetworkFilter::Closed,
         Net::Closed(_) => NetworkFilter::Brokered,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::vetting;
-use crate::policy::{Policy, Ungated};
+use crate::policy::{Effect, Policy, Ungated};
 use crate::text::printable;
 
 /// Directories that every program expects to be writable. The first that is private is `TMPDIR`.
@@ -53,6 +53,8 @@ pub enum LaneKind {
     Fast,
     /// One host socket.
     Socket,
+    /// One character device.
+    Device,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +93,13 @@ impl Lanes {
             );
             lanes.add(socket, LaneKind::Socket);
         }
+        for device in policy.devices() {
+            lanes.add(&device.real, LaneKind::Device);
+            // The session's own /dev has none of the host's symlinks.
+            if device.name.starts_with("/dev") && !device.name.iter().any(|name| name == "..") {
+                lanes.add(&device.name, LaneKind::Device);
+            }
+        }
         lanes.all.sort();
         lanes.all.dedup();
         Ok(lanes)
@@ -111,6 +120,7 @@ impl Lanes {
             Some((root, LaneKind::ReadOnly)) => (root, "read-only, so a write gets EROFS"),
             Some((root, LaneKind::Fast)) => (root, "written directly, with no rule or undo"),
             Some((root, LaneKind::Socket)) => (root, "a host socket that may be reached"),
+            Some((root, LaneKind::Device)) => (root, "a device of the host that may be used"),
             None => {
                 let root = KERNEL
                     .map(Path::new)
@@ -166,6 +176,15 @@ impl Lanes {
                 // A profile's grant is no reason to give up the whole lane.
                 back.extend(shown.filter(|shown| grant.by_user || shown != lane));
             }
+            let readable = policy
+                .clauses()
+                .iter()
+                .filter(|it| it.effect == Effect::Read && it.by_user);
+            back.extend(
+                readable
+                    .map(|it| it.pattern.root.clone())
+                    .filter(|it| it.exists()),
+            );
             back.retain(|path| path.starts_with(lane));
             back.retain(|path| !policy.fast_dirs().iter().any(|dir| path.starts_with(dir)));
 

@@ -71,6 +71,7 @@ impl Root<'_> {
         let tree = match lane.kind {
             LaneKind::ReadOnly | LaneKind::Socket => Tree::copy(&lane.path, Access::ReadOnly),
             LaneKind::MountedBack => Tree::copy(&self.inside(&lane.path), Access::Writable),
+            LaneKind::Device => Tree::copy(&lane.path.canonicalize()?, Access::Device),
             LaneKind::Fast => {
                 // Through the mirror, so that the gate judges and logs it.
                 if !lane.path.exists() {

@@ -39,7 +39,7 @@ pub fn build(
     let (mut to_broker, mut network) = (None, None);
     if let Some(hosts) = net::Plan::new(&draft.policy).filter(|_| plan.needs_broker()) {
         let listeners = hosts.listen_on_host()?;
-        command.set_all(listeners.variables());
+        command.use_proxy(&listeners);
         let (from_command, theirs) = Link::pair()?;
         to_broker = Some(theirs);
         network = Some(BrokeredNetwork {

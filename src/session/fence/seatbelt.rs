@@ -27,7 +27,7 @@ pub fn build(
     let (mut network, mut proxy) = (Reach::Open, None);
     if let Some(plan) = net::Plan::new(&draft.policy) {
         let listeners = proxy.insert(plan.listen_on_host()?);
-        command.set_all(listeners.variables());
+        command.use_proxy(listeners);
         let forwards = plan.forwards().iter().map(|address| address.port());
         network = Reach::Ports(forwards.chain([listeners.port()]).collect());
     }
