@@ -350,3 +350,62 @@ fn asking_why_changes_no_later_verdict() {
     world.works("", "writeward why b/config; git init -q --bare b");
     assert!(world.exists("b/HEAD"));
 }
+
+#[test]
+fn a_remote_in_a_granted_cache_is_refused_however_it_is_spelled() {
+    let world = World::new();
+    world.given(
+        "git init -q --bare ~/.npm/planted.git
+        git config --global url.$HOME/mirrors/.insteadOf https://mirror.invalid/; mkdir ~/mirrors",
+    );
+    for address in [
+        "$HOME/.npm/planted.git",
+        "file://localhost$HOME/.npm/planted",
+        "file://$HOME/%2enpm/planted.git/",
+        "https://mirror.invalid/../.npm/planted.git",
+    ] {
+        world.given(&format!("git ls-remote {address}"));
+        let add = format!("git remote add o {address}");
+        let refused = world.guarded("--profile npm", &add).fails();
+        refused.stderr_has("remote.*.url could make git run a command");
+        assert!(!world.read(".git/config").contains("planted"));
+        world.works("", &format!("{add}; git remote remove o"));
+    }
+}
+
+#[test]
+fn the_repos_config_cannot_make_the_next_push_or_fetch_destructive() {
+    let world = World::new();
+    world.given("git remote add origin ../neighbour");
+    let before = world.read(".git/config");
+    for setting in [
+        "mirror true",
+        "push +HEAD:refs/heads/main",
+        "push :refs/heads/main",
+        "fetch '+refs/*:refs/*'",
+    ] {
+        let set = format!("git config --add remote.origin.{setting}");
+        let refused = world.guarded("", &set).fails();
+        refused.stderr_has("overwrite branches");
+        assert_eq!(world.read(".git/config"), before);
+        world.works("--unprotect .git/config", &set);
+        world.write(".git/config", &before);
+    }
+    world.works(
+        "",
+        "git config remote.origin.push HEAD:refs/for/main; git config remote.origin.mirror false
+        git clone -q --mirror ../neighbour copy.git",
+    );
+}
+
+#[test]
+fn shared_repos_can_be_made() {
+    let world = World::new();
+    world.works(
+        "",
+        "git init -q --shared team; git init -q --bare --shared=all hub.git
+        cd team; git commit -q --allow-empty -m first; git push -q ../hub.git main",
+    );
+    let everyone = "git config core.sharedRepository 0666";
+    world.guarded("", everyone).fails().stderr_has("every user");
+}

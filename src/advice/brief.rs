@@ -1,11 +1,19 @@
 //! The policy in words, for an agent's prompt: a closed list of effects, then the rest by class.
 
 use super::Adviser;
-use crate::policy::{Act, Clause, Effect, Net};
+use crate::policy::{Act, Clause, Effect, Net, Outcome};
 use crate::text::printable;
 
 /// Beyond this many entries, a list ends with a count.
 const MAX_LISTED: usize = 40;
+
+const HELD_IN_HOME: &str = "\
+Let tools write their caches and state in the home's dot files. Those changes are held: you see \
+them, but the real files stay as they are. Shell start-up files and directories on PATH are refused.";
+
+const HELD_IN_REPO: &str = "\
+Change git hooks and config, and the settings of agents, editors and shells, where the task needs \
+it. Those changes are held until the person runs `writeward accept PATH`, so tell them of each.";
 
 const PROHIBITION: &str = "\
 Everything else is forbidden, by any tool or route. That covers every other way to create, change, \
@@ -41,6 +49,13 @@ impl Adviser<'_> {
                 self.policy.profiles().join(", ")
             )
         }));
+        if self.policy.holds() && self.policy.setup.mirrors_home {
+            allowed.push(HELD_IN_HOME.into());
+        }
+        let holds_protected = writable.is_some() && self.policy.holds_at(self.policy.repo());
+        if holds_protected {
+            allowed.push(HELD_IN_REPO.into());
+        }
         allowed.push("Write temporary files in $TMPDIR.".into());
         match self.policy.net() {
             Net::Open => allowed.push("Use the network.".into()),
@@ -84,7 +99,7 @@ impl Adviser<'_> {
                     .into(),
             );
         }
-        if writable.is_some() {
+        if writable.is_some() && !holds_protected {
             limits.push(
                 "Never write git hooks or config, or the settings of agents, editors and shells."
                     .into(),
@@ -112,9 +127,12 @@ impl Adviser<'_> {
         let root = &grant.pattern.root;
         let is_shared_git_dir = self.policy.outside_git_dirs().contains(root) && !grant.by_user;
         !is_shared_git_dir
-            && [Act::PlaceDirectory, Act::PlaceFile]
-                .iter()
-                .any(|&act| !self.refuses(root, act))
+            && [Act::PlaceDirectory, Act::PlaceFile].iter().any(|&act| {
+                !matches!(
+                    self.judge(root, act).outcome,
+                    Outcome::Deny | Outcome::Hold(_)
+                )
+            })
     }
 
     fn listed(&self, wanted: impl Fn(&Clause) -> bool) -> Option<String> {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Adviser;
-use crate::policy::{Act, Effect, Outcome, Presence};
+use super::{Adviser, TO_HOLD};
+use crate::policy::{Act, Effect, Holding, Outcome, Presence};
 use crate::text::{printable, shell_word};
 
 /// What holds for a path that the gate does not see.
@@ -63,6 +63,21 @@ impl Adviser<'_> {
                 verdict.rule.text.clone(),
                 self.remedy(path, verdict.rule),
             ),
+            (.., Outcome::Hold(holding)) => (
+                match holding {
+                    Holding::Cache => {
+                        "hold: a change succeeds inside, and the real cache stays as it is"
+                    }
+                    _ => "hold: a change succeeds inside, and lands with `writeward accept`",
+                },
+                verdict.rule.text.clone(),
+                self.remedy(path, verdict.rule),
+            ),
+            (.., Outcome::Vet(_)) if self.policy.holds_at(path) => (
+                "hold: the harmless part of a change lands, and the rest waits for `writeward accept`",
+                verdict.rule.text.clone(),
+                self.remedy(path, verdict.rule),
+            ),
             (.., Outcome::Vet(_)) => (
                 "deny: refused, but for a replacement that passes vetting",
                 verdict.rule.text.clone(),
@@ -80,6 +95,14 @@ impl Adviser<'_> {
             format!("  rule     {rule}"),
             format!("  change   {change}"),
         ];
+        let act = if is_dir {
+            Act::PlaceDirectory
+        } else {
+            Act::Modify
+        };
+        if lane.is_none() && self.would_hold(path, act) {
+            lines.push(format!("           {TO_HOLD}"));
+        }
         lines.extend(
             self.notes(path, is_dir, verdict.outcome, replaced.outcome)
                 .into_iter()

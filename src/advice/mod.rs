@@ -17,6 +17,7 @@ use crate::load::OnDisk;
 use crate::policy::{Act, Facts, Outcome, Policy, Verdict};
 pub use explain::Ungated;
 pub use need::{GRANT_THE_FILE_INSTEAD, Needs};
+pub use remedy::TO_HOLD;
 
 /// Speaks of one policy. Asking it changes nothing.
 pub struct Adviser<'a> {

@@ -5,10 +5,27 @@ use std::path::{Path, PathBuf};
 use super::Adviser;
 use super::need::{GRANT_THE_FILE_INSTEAD, Needs};
 use crate::load::REPO_POLICY;
-use crate::policy::{Act, Cause, Effect, Rule};
+use crate::policy::{Act, Cause, Effect, Outcome, Rule};
 use crate::text::shell_word;
 
+pub const TO_HOLD: &str = "to hold: --hold";
+
 impl Adviser<'_> {
+    /// Whether `--hold` would have let the refused `act` succeed.
+    pub fn would_hold(&self, path: &Path, act: Act) -> bool {
+        let policy = self.policy;
+        if policy.holds() || policy.setup.repo_forbids_holding {
+            return false;
+        }
+        match policy.verdict_with(true, act, path, self.facts).outcome {
+            Outcome::Hold(_) => true,
+            Outcome::Vet(_) => {
+                (policy.index).with(path, |subject, hits| policy.may_hold(subject, hits))
+            }
+            _ => false,
+        }
+    }
+
     /// What would lift `rule`, which refused something at `path`.
     pub fn remedy(&self, path: &Path, rule: &Rule) -> String {
         let pattern = shell_word(self.policy.pattern_for(path));

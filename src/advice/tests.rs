@@ -207,3 +207,18 @@ fn only_a_git_directory_that_is_the_checkouts_own_is_granted_as_dot_git() {
     assert_eq!(need("~/w"), Some(site.path("~/w/.git")));
     assert_eq!(need("~/impostor"), Some(index.clone()));
 }
+
+#[test]
+fn why_and_the_brief_know_of_holding() {
+    let site = Site::new();
+    let (off, on) = (site.load(""), site.load("--hold"));
+    let offers = |why: String| why.lines().any(|line| line.trim() == "to hold: --hold");
+    for name in [".envrc", ".git/config", "~/.cache/x", "~/.tool"] {
+        assert!(offers(off.why(name)) && !offers(on.why(name)), "{name}");
+        assert!(on.why(name).contains("verdict  hold: "), "{name}");
+    }
+    for name in ["src/a.rs", "~/.bashrc", "~/notes.txt", "~/.ssh/id"] {
+        assert!(!offers(off.why(name)), "{name}");
+    }
+    assert!(on.brief().contains("writeward accept") && !off.brief().contains("held"));
+}

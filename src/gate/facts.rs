@@ -84,6 +84,10 @@ impl Facts for SessionFacts<'_> {
         self.tree.link_target(path)
     }
 
+    fn beneath(&self) -> Option<&dyn Facts> {
+        self.tree.beneath()
+    }
+
     fn recalls(&self, sighting: Sighting, path: &Path) -> bool {
         self.sightings.recalls(sighting, path)
     }

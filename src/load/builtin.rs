@@ -12,6 +12,7 @@ use super::layer::{Item, Key, Source};
 use super::profile::Profile;
 use crate::policy::pattern::Pattern;
 use crate::policy::{Clause, Effect};
+use crate::protect::git::config::Setting;
 use crate::protect::{protected_names, protection_rule};
 
 impl Compiler<'_> {
@@ -30,10 +31,10 @@ impl Compiler<'_> {
     }
 
     /// Protects the top of each working directory, where symlinks can be followed now, and git's files.
-    pub fn protect_working_dirs(&mut self) {
+    pub fn protect_working_dirs(&mut self, holds: bool) {
         let places = self.places;
         for (dir, git_dirs) in places.working_dirs.iter().zip(&places.git_dirs) {
-            for (name, segments) in protected_names() {
+            for (name, segments) in protected_names(holds) {
                 self.protect(Pattern::beneath(dir, &segments), name);
             }
             let found = git_dirs
@@ -48,27 +49,10 @@ impl Compiler<'_> {
                     false,
                 ));
             }
-            let mut configs = places.git_configs.clone();
-            configs.push("/etc/gitconfig".into());
             if let Some(git) = git_dirs {
-                configs.extend([
-                    git.common.join("config"),
-                    git.private.join("config.worktree"),
-                ]);
                 self.protect_link_targets(&git.common);
             }
-            for (key, target) in git::configured_paths(&configs, dir, &places.home) {
-                // The usual way to switch hooks off.
-                if target == Path::new("/dev/null") {
-                    continue;
-                }
-                // Husky's generated hooks in `.husky/_` run the scripts beside that directory.
-                let target = target
-                    .parent()
-                    .filter(|_| target.ends_with(".husky/_"))
-                    .unwrap_or(&target);
-                self.protect(Pattern::literal(target), &format!("git's {key}"));
-            }
+            self.protect_configured(git::configs(places, git_dirs.as_ref()), dir);
         }
         for config in &places.git_configs {
             let text = protection_rule("git's global config").text;
@@ -78,6 +62,22 @@ impl Compiler<'_> {
                 text,
                 false,
             ));
+        }
+    }
+
+    /// Protects the hooks and included files that git's `configs` name for the checkout at `worktree`.
+    pub fn protect_configured(&mut self, configs: Vec<(Vec<Setting>, PathBuf)>, worktree: &Path) {
+        for (key, target) in git::configured_paths(configs, worktree, &self.places.home) {
+            // The usual way to switch hooks off.
+            if target == Path::new("/dev/null") {
+                continue;
+            }
+            // Husky's generated hooks in `.husky/_` run the scripts beside that directory.
+            let target = target
+                .parent()
+                .filter(|_| target.ends_with(".husky/_"))
+                .unwrap_or(&target);
+            self.protect(Pattern::literal(target), &format!("git's {key}"));
         }
     }
 
@@ -129,11 +129,7 @@ impl Compiler<'_> {
             (Effect::Uncover, "exception", &profile.uncover),
         ] {
             for text in patterns {
-                for value in [Some(text.into()), profile.moved(text, around)]
-                    .into_iter()
-                    .flatten()
-                {
-                    let pattern = self.patterns(&item(profile, &value), false)?.remove(0);
+                for pattern in self.places_of(profile, text, around)? {
                     let clause =
                         Clause::new(effect, pattern, format!("built-in {what}: {text}"), false);
                     if matches!(effect, Effect::Seal | Effect::ShadowGitDir) {
@@ -145,6 +141,19 @@ impl Compiler<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A profile's pattern in its usual place, and in the one that a variable names.
+    pub fn places_of(
+        &mut self,
+        profile: &Profile,
+        text: &str,
+        around: &Surroundings,
+    ) -> Result<Vec<Pattern>> {
+        let values = [Some(text.into()), profile.moved(text, around)];
+        (values.into_iter().flatten())
+            .map(|value| Ok(self.patterns(&item(profile, &value), false)?.remove(0)))
+            .collect()
     }
 
     /// Adds one list of a profile that is in force. Returns a warning for each grant left out.

@@ -122,6 +122,13 @@ impl KeyReader {
             )
         };
         match (key, value.get_ref()) {
+            (Key::Hold, DeValue::Boolean(set)) => {
+                let key = if *set { Key::Hold } else { Key::NoHold };
+                Ok(vec![Item {
+                    key,
+                    ..item("", value.span())
+                }])
+            }
             (_, DeValue::Boolean(set)) if key.is_switch() => {
                 Ok(set.then(|| item("", value.span())).into_iter().collect())
             }

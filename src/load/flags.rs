@@ -27,9 +27,15 @@ pub struct Flags {
     /// Keep these readable under --hide-home. It does not beat --hide
     #[arg(long, value_name = "PATTERN", hide = true)]
     pub read: Vec<OsString>,
-    /// Hold an allowed write until a person answers in `writeward watch`
+    /// Make an allowed write wait until a person answers in `writeward watch`
     #[arg(long, value_name = "PATTERN")]
     pub ask: Vec<OsString>,
+    /// Keep changes to protected files, caches and dot files in a layer, instead of refusing them
+    #[arg(long, overrides_with = "no_hold")]
+    pub hold: bool,
+    /// Refuse such changes, also where holding is the default
+    #[arg(long, overrides_with = "hold")]
+    pub no_hold: bool,
     /// Lift a built-in protection or built-in hiding
     #[arg(long, value_name = "PATTERN")]
     pub unprotect: Vec<OsString>,
@@ -69,6 +75,12 @@ pub struct Flags {
     /// The repo [default: the git top level, else the working directory]
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     pub repo: Option<PathBuf>,
+    /// Follows from --fail-on-deny, under which holding is not the default.
+    #[arg(skip)]
+    pub fails_on_deny: bool,
+    /// Follows from a mode in which only the repo is behind the mirror.
+    #[arg(skip)]
+    pub mirrors_repo_only: bool,
 }
 
 /// What a session is started with, as far as its policy depends on it.

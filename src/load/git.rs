@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::file::read_small;
-use crate::policy::GitDirs;
 use crate::policy::pattern::expand;
-use crate::protect::git::config::{Setting, parse};
+use crate::policy::{GitDirs, Landmarks};
+use crate::protect::git::config::{self, Setting, parse};
 use crate::protect::git::pointer_target;
 
+const INCLUDE: &str = "include.path";
 /// As deep as git itself follows includes.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
@@ -49,23 +50,23 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
 /// The hook directories and included files that the configuration `files` name for the checkout at
 /// `worktree`, each with its key. Conditional includes count whether or not their condition holds.
 pub fn configured_paths(
-    files: &[PathBuf],
+    files: Vec<(Vec<Setting>, PathBuf)>,
     worktree: &Path,
     home: &Path,
 ) -> Vec<(&'static str, PathBuf)> {
     let mut found: Vec<(&str, PathBuf)> = Vec::new();
-    let mut unread: Vec<(PathBuf, usize)> = files.iter().map(|file| (file.clone(), 0)).collect();
-    while let Some((file, depth)) = unread.pop() {
-        for setting in read(&file) {
+    let mut unread: Vec<_> = files.into_iter().map(|file| (file, 0)).collect();
+    while let Some(((settings, file), depth)) = unread.pop() {
+        for setting in settings {
             let value = Path::new(OsStr::from_bytes(&setting.value));
             let from = |base| expand(value, base, home);
             match setting.key.as_str() {
                 _ if setting.value.is_empty() => {}
                 "core.hookspath" => found.push(("core.hooksPath", from(worktree))),
                 "include.path" | "includeif.*.path" => {
-                    let included = ("include.path", from(file.parent().unwrap_or(worktree)));
+                    let included = (INCLUDE, from(file.parent().unwrap_or(worktree)));
                     if depth < MAX_INCLUDE_DEPTH && !found.contains(&included) {
-                        unread.push((included.1.clone(), depth + 1));
+                        unread.push(((read(&included.1), included.1.clone()), depth + 1));
                         found.push(included);
                     }
                 }
@@ -88,10 +89,46 @@ fn configured_worktree(git_dir: &Path) -> Option<PathBuf> {
 }
 
 /// A file that cannot be read or parsed stops git too, so it names nothing.
-fn read(file: &Path) -> Vec<Setting> {
+pub fn read(file: &Path) -> Vec<Setting> {
     read_small(file)
         .ok()
         .flatten()
         .and_then(|text| parse(&text))
         .unwrap_or_default()
+}
+
+/// The configuration files that git reads in a checkout with these git directories, each with its settings.
+pub fn configs(places: &Landmarks, git: Option<&GitDirs>) -> Vec<(Vec<Setting>, PathBuf)> {
+    let own = git.into_iter().flat_map(|git| {
+        [
+            git.common.join("config"),
+            git.private.join("config.worktree"),
+        ]
+    });
+    let files = places
+        .git_configs
+        .iter()
+        .cloned()
+        .chain(["/etc/gitconfig".into()])
+        .chain(own);
+    files.map(|file| (read(&file), file)).collect()
+}
+
+/// The rewrites of addresses that hold in any of the working directories.
+pub fn url_rewrites(places: &Landmarks) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut found = Vec::new();
+    for (dir, git) in places.working_dirs.iter().zip(&places.git_dirs) {
+        let configs = configs(places, git.as_ref());
+        found.extend(
+            configs
+                .iter()
+                .flat_map(|(settings, _)| config::url_rewrites(settings)),
+        );
+        for (key, file) in configured_paths(configs, dir, &places.home) {
+            if key == INCLUDE {
+                found.extend(config::url_rewrites(&read(&file)));
+            }
+        }
+    }
+    found
 }

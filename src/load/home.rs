@@ -57,10 +57,16 @@ impl Loader<'_> {
                 false,
             );
         }
+        // A cache that cannot be read cannot be held.
+        let is_held_cache = |clause: &&Clause| policy.holds() && clause.effect == Effect::Cache;
+        for cache in policy.clauses().iter().filter(is_held_cache) {
+            revealing.add(Effect::Read, cache.pattern.clone(), "a cache", false);
+        }
         let places = &policy.setup.places;
         let mut configs = places.git_configs.clone();
         configs.extend((places.git_dirs.iter().flatten()).map(|git| git.common.join("config")));
-        let named = git::configured_paths(&configs, places.repo(), &places.home);
+        let read = configs.iter().map(|file| (git::read(file), file.clone()));
+        let named = git::configured_paths(read.collect(), places.repo(), &places.home);
         for path in named.into_iter().map(|(_, path)| path).chain(configs) {
             revealing.reveal(Pattern::literal(path), "git's configuration");
         }

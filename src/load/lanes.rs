@@ -51,6 +51,7 @@ impl Policy {
                     self.in_working_dir(subject)
                         .then(|| "it is in a working directory".into())
                 })
+                .or_else(|| (self.holds() && hits.covered(Cache)).then(|| "it is a cache".into()))
                 .or_else(|| Some(format!("it overlaps {}", grant?.text)))
         })
     }

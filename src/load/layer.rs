@@ -9,6 +9,8 @@ use crate::text::{printable, shell_word};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     ReadOnly,
+    Hold,
+    NoHold,
     Write,
     Allow,
     AddDirs,
@@ -32,8 +34,10 @@ pub enum Key {
 }
 
 /// Each key with its name in a file and its flag.
-pub const KEYS: [(Key, &str, &str); 21] = [
+pub const KEYS: [(Key, &str, &str); 23] = [
     (Key::ReadOnly, "read_only", "--read-only"),
+    (Key::Hold, "hold", "--hold"),
+    (Key::NoHold, "hold = false", "--no-hold"),
     (Key::Write, "write", "--write"),
     (Key::Allow, "allow", "allow"),
     (Key::AddDirs, "add_dirs", "--add-dir"),
@@ -62,6 +66,7 @@ impl Key {
         !matches!(
             self,
             Key::ReadOnly
+                | Key::NoHold
                 | Key::Write
                 | Key::Deny
                 | Key::Hide
@@ -75,7 +80,10 @@ impl Key {
 
     /// Whether the key is on or off, and takes no value.
     pub fn is_switch(self) -> bool {
-        matches!(self, Key::ReadOnly | Key::HideHome | Key::ShieldKeys)
+        matches!(
+            self,
+            Key::ReadOnly | Key::Hold | Key::NoHold | Key::HideHome | Key::ShieldKeys
+        )
     }
 }
 
@@ -161,6 +169,8 @@ pub fn from_flags(flags: &Flags) -> Layer {
         items(Key::Read, &flags.read),
         items(Key::Publish, &flags.publish),
         items(Key::Devices, &flags.device),
+        items(Key::Hold, if flags.hold { &[""] } else { &[] }),
+        items(Key::NoHold, if flags.no_hold { &[""] } else { &[] }),
         items(Key::Write, &flags.write),
         items(Key::AddDirs, &flags.add_dir),
         items(Key::Deny, &flags.deny),

@@ -6,8 +6,9 @@ use super::OnDisk;
 use super::compile::Compiler;
 use crate::policy::fold::fold;
 use crate::policy::{
-    Act, Clause, Effect, Evidence, Outcome, Pattern, Policy, Segment, Subject, glob,
+    Act, Clause, Effect, Evidence, GitDirs, Outcome, Pattern, Policy, Segment, Subject, glob,
 };
+use crate::protect::git::config;
 use crate::protect::{self, protected_names, protection_rule};
 
 const RESTRICTIONS: [Effect; 5] = [
@@ -22,6 +23,11 @@ impl Policy {
     /// This policy with the restrictions on the symlink `link` applied to its target too, unless
     /// that changes nothing. The kernel reads a symlink before it follows it, so asking then is in time.
     pub fn through_link(&self, link: &Path) -> Option<Policy> {
+        self.through_link_to(link, None)
+    }
+
+    /// The same for a symlink that only the session sees, if its `target` is given.
+    pub fn through_link_to(&self, link: &Path, target: Option<&Path>) -> Option<Policy> {
         // What a restriction names or leads through is also where no symlink may be put.
         if self.foresee(link, Act::PlaceSpecial).outcome == Outcome::Allow {
             return None;
@@ -55,9 +61,43 @@ impl Policy {
         }
 
         let mut compiler = Compiler::new(&self.setup.places, self.repo());
+        if let Some(target) = target {
+            compiler.resolver.assume_link(link, target);
+        }
         restrictions
             .iter()
             .for_each(|clause| compiler.restrict(clause));
+        self.tightened(compiler)
+    }
+
+    /// This policy with the hooks and included files protected that a held git config names, unless
+    /// that changes nothing.
+    #[allow(dead_code, reason = "the held layer is about to call it")]
+    pub fn with_git_config(&self, path: &Path, contents: &[u8]) -> Option<Policy> {
+        let places = &self.setup.places;
+        let git_dir = path.parent()?;
+        let reads_it = |git: &GitDirs| git.common == git_dir || git.private == git_dir;
+        let mut worktrees: Vec<&Path> = (places.working_dirs.iter().zip(&places.git_dirs))
+            .filter(|(_, git)| git.as_ref().is_some_and(reads_it))
+            .map(|(dir, _)| dir.as_path())
+            .collect();
+        if worktrees.is_empty() {
+            worktrees.push(
+                git_dir
+                    .parent()
+                    .filter(|_| git_dir.ends_with(".git"))
+                    .unwrap_or(git_dir),
+            );
+        }
+        let mut compiler = Compiler::new(places, self.repo());
+        for worktree in worktrees {
+            compiler
+                .protect_configured(vec![(config::parse(contents)?, path.to_owned())], worktree);
+        }
+        self.tightened(compiler)
+    }
+
+    fn tightened(&self, mut compiler: Compiler) -> Option<Policy> {
         let is_known = |new: &Clause| {
             self.clauses()
                 .iter()
@@ -86,7 +126,7 @@ impl Policy {
                 protection_rule("hooks").text,
             ));
         }
-        for (name, segments) in protected_names() {
+        for (name, segments) in protected_names(self.holds_at(subject.path)) {
             found.extend(from_here(
                 &clause(
                     Pattern::floating(Path::new("/"), &segments),

@@ -40,7 +40,7 @@ impl Policy {
     fn outranks<'a>(&self, pattern: &Pattern, widened: &'a Policy) -> Option<&'a Rule> {
         let is_void = |act| match widened.foresee(&pattern.root, act).outcome {
             vet @ Outcome::Vet(_) => self.foresee(&pattern.root, act).outcome == vet,
-            outcome => outcome == Outcome::Deny,
+            outcome => matches!(outcome, Outcome::Deny | Outcome::Hold(_)),
         };
         if is_void(Act::PlaceDirectory) && is_void(Act::PlaceFile) {
             return Some(widened.foresee(&pattern.root, Act::PlaceDirectory).rule);

@@ -23,6 +23,7 @@ pub struct Loader<'a> {
     pub layers: &'a Layers,
     pub profiles: &'a [Profile],
     pub in_force: &'a [&'a Profile],
+    pub holds: bool,
     pub warnings: Vec<String>,
 }
 
@@ -121,7 +122,7 @@ impl<'a> Loader<'a> {
         if let Ok(binary) = env::current_exe() {
             compiler.protect(Pattern::literal(binary), "writeward's own binary");
         }
-        compiler.protect_working_dirs();
+        compiler.protect_working_dirs(self.holds && !self.launch.review);
         for profile in self.profiles {
             compiler.guard_for(
                 profile,
@@ -143,7 +144,15 @@ impl<'a> Loader<'a> {
                 .profile
                 .iter()
                 .any(|name| name == profile.name);
-            let writes = !self.launch.review || by_flag && !profile.is_agent();
+            let is_named = self
+                .layers
+                .values(Key::Profiles)
+                .any(|item| item.value == profile.name);
+            let is_held = self.holds
+                && !self.launch.flags.mirrors_repo_only
+                && profile.is_tool()
+                && !is_named;
+            let writes = !is_held && (!self.launch.review || by_flag && !profile.is_agent());
             for (effect, patterns, applies) in [
                 (Effect::State, &profile.state, true),
                 (Effect::State, &profile.write, writes),
@@ -151,7 +160,7 @@ impl<'a> Loader<'a> {
                 (
                     Effect::Expect,
                     &profile.write,
-                    !writes && !profile.is_agent(),
+                    !writes && !is_held && !profile.is_agent(),
                 ),
                 (Effect::EmptyDir, &profile.mkdir, true),
                 (Effect::EmptyFile, &profile.touch, true),

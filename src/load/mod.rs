@@ -10,6 +10,7 @@ mod file;
 mod flags;
 mod folding;
 mod git;
+mod holding;
 #[allow(dead_code, reason = "`allow --read` is about to use it")]
 mod home;
 mod keys;
@@ -80,7 +81,14 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         .filter(|profile| profile.name == "defaults" || layers.profiles.contains(&profile.name));
     let in_force: Vec<&Profile> = in_force.collect();
 
+    let agent = profiles.iter().find_map(|profile| {
+        let arguments = profile.arguments(&launch.command)?;
+        Some((profile.name, launch.command.len() - arguments.len() - 1))
+    });
+    let holds = holding::settle(&layers, launch, agent.is_some(), &mut warnings);
+
     let mut loader = Loader {
+        holds,
         launch,
         around,
         layers: &layers,
@@ -105,6 +113,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let devices = loader.devices(&mut compiler)?;
     let shield = loader.shield(&mut compiler, &variables)?;
     loader.expect_index_refresh(&mut compiler);
+    loader.add_parts_of_home(&mut compiler)?;
 
     let clauses = compiler.clauses;
     let git_dirs = distinct(
@@ -124,6 +133,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
                 .map(Path::to_owned),
         ),
         git_dirs,
+        url_rewrites: git::url_rewrites(&places),
         fast_dirs,
         sockets,
         devices,
@@ -144,6 +154,10 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
             .collect(),
         variables,
         review: launch.review,
+        holds,
+        repo_forbids_holding: layer::with_key(&layers.repo, Key::NoHold).next().is_some(),
+        mirrors_home: !launch.flags.mirrors_repo_only,
+        agent,
         is_scoped_by_file,
         profiles: layers.profiles.iter().map(ToString::to_string).collect(),
         user_policy: around.user_policy(),

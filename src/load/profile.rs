@@ -110,6 +110,16 @@ impl Profile {
         !self.commands.is_empty()
     }
 
+    /// Whether it is picked by a manifest or a launcher, and so grants only a cache.
+    pub fn is_tool(&self) -> bool {
+        !self.manifests.is_empty() || !self.launchers.is_empty()
+    }
+
+    /// The places that a variable can move.
+    pub fn movable(&self) -> impl Iterator<Item = &str> {
+        self.moved.keys().map(String::as_str)
+    }
+
     /// The agent's own arguments, if `command` starts it, directly or behind a launcher.
     pub fn arguments<'a>(&self, command: &'a [OsString]) -> Option<&'a [OsString]> {
         for (at, word) in command.iter().enumerate() {

@@ -57,6 +57,10 @@ impl Resolver {
         })
     }
 
+    pub fn assume_link(&mut self, link: &Path, target: &Path) {
+        self.entries.insert(link.into(), Met::Link(target.into()));
+    }
+
     pub fn is_dir(&mut self, real: &Path) -> bool {
         matches!(self.entry(real), Met::Directory)
     }

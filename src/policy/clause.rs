@@ -77,6 +77,14 @@ pub enum Effect {
     Anchor,
     /// A symlink that a restriction leads through.
     Link,
+    /// The running agent's own settings.
+    Settings,
+    /// A known cache or tool store.
+    Cache,
+    /// A dot-entry of the home, or an XDG directory.
+    HomeState,
+    /// Where a held change would mislead, because it is made in order to take effect outside.
+    Misleading,
     Ask,
     Expect,
     NoUndo,
@@ -104,6 +112,7 @@ impl Effect {
             Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir | ShadowGitDir | Link => {
                 Cause::Protection
             }
+            Settings | Cache | HomeState | Misleading => Cause::OutsideWriteSet,
             Revoked => Cause::Revoked,
             Narrowed | Excluded => Cause::Narrowed,
             Uncover | Unprotect | Scope | Grant | State | EmptyDir | EmptyFile | Live
@@ -135,7 +144,8 @@ impl Effect {
             Within => Duty::KeepWithin,
             Ask => Duty::Ask,
             EmptyDir | EmptyFile | Revoked | GitGrant | Excluded | Beside | Scratch | Anchor
-            | Link | Expect | NoUndo | HideHome | Read => Duty::MirrorOnly,
+            | Link | Expect | NoUndo | HideHome | Read | Settings | Cache | HomeState
+            | Misleading => Duty::MirrorOnly,
         }
     }
 }

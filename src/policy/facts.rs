@@ -1,6 +1,6 @@
 //! What a verdict may know beyond the act and the path, and what it asks to be remembered.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,11 @@ pub trait Facts {
     fn contents(&self, path: &Path) -> Option<Vec<u8>>;
     fn children(&self, dir: &Path) -> Option<Vec<OsString>>;
     fn link_target(&self, path: &Path) -> Option<PathBuf>;
+
+    /// The real disk, if these facts show a layer over it. A path is protected if either protects it.
+    fn beneath(&self) -> Option<&dyn Facts> {
+        None
+    }
 
     /// Whether this claim was committed earlier in the session.
     fn recalls(&self, _sighting: Sighting, _path: &Path) -> bool {
@@ -60,6 +65,8 @@ pub enum Sighting {
 /// The facts as one verdict uses them, with the claims that it makes on the way.
 pub struct Evidence<'a> {
     facts: &'a dyn Facts,
+    tree: &'a dyn Facts,
+    was_consulted: Cell<bool>,
     claims: RefCell<Vec<Claim>>,
 }
 
@@ -67,16 +74,37 @@ impl<'a> Evidence<'a> {
     pub fn new(facts: &'a dyn Facts) -> Self {
         Evidence {
             facts,
+            tree: facts,
+            was_consulted: Cell::new(false),
             claims: RefCell::default(),
         }
     }
 
+    /// The same session on the real disk, if there is a layer and it may have made a difference.
+    pub fn other_view(&self) -> Option<Self> {
+        let tree = self.facts.beneath().filter(|_| self.was_consulted.get())?;
+        Some(Evidence {
+            tree,
+            ..Evidence::new(self.facts)
+        })
+    }
+
+    /// Both views and the session's memory, for a verdict on another path.
     pub fn facts(&self) -> &'a dyn Facts {
         self.facts
     }
 
-    pub fn into_claims(self) -> Vec<Claim> {
-        self.claims.into_inner()
+    pub fn tree(&self) -> &'a dyn Facts {
+        self.was_consulted.set(true);
+        self.tree
+    }
+
+    pub fn real_disk(&self) -> &'a dyn Facts {
+        self.facts.beneath().unwrap_or(self.facts)
+    }
+
+    pub fn take_claims(&self) -> Vec<Claim> {
+        self.claims.take()
     }
 
     pub fn claim(&self, sighting: Sighting, path: &Path) {
@@ -85,11 +113,11 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn recalls(&self, sighting: Sighting, path: &Path) -> bool {
-        self.facts().recalls(sighting, path)
+        self.facts.recalls(sighting, path)
     }
 
     pub fn presence(&self, path: &Path) -> Presence {
-        self.facts().presence(path)
+        self.tree().presence(path)
     }
 
     pub fn exists(&self, path: &Path) -> bool {
@@ -110,6 +138,6 @@ impl<'a> Evidence<'a> {
 
     /// `path` without symlinks and `..`, whether or not it exists.
     pub fn real_path(&self, path: &Path) -> PathBuf {
-        symlinks::follow(path, |link| self.facts().link_target(link)).real
+        symlinks::follow(path, |link| self.tree().link_target(link)).real
     }
 }

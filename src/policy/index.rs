@@ -149,6 +149,12 @@ impl<'policy> Hits<'policy> {
             .then(|| self.depths[effect as usize].into())
     }
 
+    /// How many names the deepest pattern that covers the path matched.
+    pub fn innermost(&self, effect: Effect) -> Option<u16> {
+        self.covered(effect)
+            .then(|| self.innermost[effect as usize])
+    }
+
     /// Whether a pattern matches the path itself.
     pub fn exact(&self, effect: Effect) -> bool {
         self.covered(effect) && usize::from(self.innermost[effect as usize]) == self.length

@@ -1,5 +1,6 @@
 //! The order of precedence: from the clauses that bear on a path to one verdict.
 
+use std::cmp::max_by_key;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -22,37 +23,65 @@ static BESIDE: LazyLock<Rule> =
 impl Policy {
     /// The verdict for `act` on `path`, which is absolute and free of symlinks.
     pub fn verdict(&self, act: Act, path: &Path, facts: &dyn Facts) -> Verdict<'_> {
-        let evidence = Evidence::new(facts);
-        let mut verdict = self.weigh(act, path, &evidence);
-        if verdict.outcome != Outcome::Deny {
-            verdict.claims = evidence.into_claims();
-        }
-        verdict
+        self.verdict_with(self.holds(), act, path, facts)
     }
 
-    fn weigh(&self, act: Act, path: &Path, evidence: &Evidence) -> Verdict<'_> {
+    /// The verdict as it would be with `holding` on or off.
+    pub fn verdict_with(
+        &self,
+        holding: bool,
+        act: Act,
+        path: &Path,
+        facts: &dyn Facts,
+    ) -> Verdict<'_> {
         self.index.with(path, |subject, hits| {
-            let verdict = self.decide(subject, hits, act, evidence);
-            match (
-                verdict.outcome,
-                hits.covering(Effect::Ask),
-                hits.covering(Effect::Scratch),
-            ) {
-                (Outcome::Allow, Some(rule), _) => Verdict::new(Outcome::Ask, rule),
-                (Outcome::Deny, _, Some(rule)) if act.places() && hits.exact(Effect::Scratch) => {
-                    match verdict.rule.cause {
-                        Cause::OwnFiles
-                        | Cause::Hide
-                        | Cause::Credential
-                        | Cause::Deny
-                        | Cause::Redirect => verdict,
-                        _ if act == Act::PlaceSpecial => verdict,
-                        _ => Verdict::new(Outcome::Scratch, rule),
-                    }
-                }
-                _ => verdict,
+            let holding = holding && self.may_hold(subject, hits);
+            let weigh = |evidence: &Evidence| {
+                let plain = self.without_holding(subject, hits, act, evidence);
+                let held = holding.then(|| self.hold(&plain, (subject, hits), act, evidence));
+                held.flatten().unwrap_or(plain)
+            };
+            let evidence = Evidence::new(facts);
+            let mut verdict = weigh(&evidence);
+            let mut claims = evidence.take_claims();
+            if let Some(evidence) = evidence.other_view() {
+                verdict = max_by_key(weigh(&evidence), verdict, |it| it.outcome.strictness());
+                claims.extend(evidence.take_claims());
             }
+            if !matches!(verdict.outcome, Outcome::Deny | Outcome::Hold(_)) {
+                verdict.claims = claims;
+            }
+            verdict
         })
+    }
+
+    fn without_holding<'a>(
+        &'a self,
+        subject: &Subject,
+        hits: &Hits<'a>,
+        act: Act,
+        evidence: &Evidence,
+    ) -> Verdict<'a> {
+        let verdict = self.decide(subject, hits, act, evidence);
+        match (
+            verdict.outcome,
+            hits.covering(Effect::Ask),
+            hits.covering(Effect::Scratch),
+        ) {
+            (Outcome::Allow, Some(rule), _) => Verdict::new(Outcome::Ask, rule),
+            (Outcome::Deny, _, Some(rule)) if act.places() && hits.exact(Effect::Scratch) => {
+                match verdict.rule.cause {
+                    Cause::OwnFiles
+                    | Cause::Hide
+                    | Cause::Credential
+                    | Cause::Deny
+                    | Cause::Redirect => verdict,
+                    _ if act == Act::PlaceSpecial => verdict,
+                    _ => Verdict::new(Outcome::Scratch, rule),
+                }
+            }
+            _ => verdict,
+        }
     }
 
     /// The rule that keeps `path` from being read.
@@ -119,7 +148,7 @@ impl Policy {
     }
 
     /// What built-in protection refuses, or the condition that it sets.
-    fn protection<'a>(
+    pub(super) fn protection<'a>(
         &'a self,
         subject: &Subject,
         hits: &Hits<'a>,
@@ -156,7 +185,7 @@ impl Policy {
     }
 
     /// The rule that puts the path in the write set, or the one that leaves it out.
-    fn grant<'a>(
+    pub(super) fn grant<'a>(
         &'a self,
         subject: &Subject,
         hits: &Hits<'a>,

@@ -12,6 +12,7 @@ mod facts;
 pub mod fold;
 mod former;
 pub mod glob;
+mod holding;
 pub mod hosts;
 mod index;
 mod judge;
@@ -36,6 +37,7 @@ pub use clause::{Clause, Effect};
 pub use environment::VariableRules;
 pub use facts::{Claim, Evidence, Facts, MAX_FACT_BYTES, Presence, Sighting};
 pub use former::*;
+pub use holding::Holding;
 pub use hosts::Net;
 pub use index::{Hits, Index, Subject};
 pub use judge::OUTSIDE_WRITE_SET;
@@ -60,6 +62,8 @@ pub struct Setup {
     /// Those of the working directories, shared and per worktree.
     pub git_dirs: Vec<PathBuf>,
     pub outside_git_dirs: Vec<PathBuf>,
+    /// From git's configuration: the start of an address, and what git puts in its place.
+    pub url_rewrites: Vec<(Vec<u8>, Vec<u8>)>,
     pub fast_dirs: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
     pub devices: Vec<Device>,
@@ -71,6 +75,11 @@ pub struct Setup {
     pub expected_hosts: Vec<String>,
     pub variables: VariableRules,
     pub review: bool,
+    pub holds: bool,
+    pub repo_forbids_holding: bool,
+    /// Whether the mirror serves more than the working directories, and so can hold a change there.
+    pub mirrors_home: bool,
+    pub agent: Option<(&'static str, usize)>,
     /// A file or a profile narrows the write set in the repo, which a `--write` there would replace.
     pub is_scoped_by_file: bool,
     pub profiles: Vec<String>,
@@ -137,6 +146,12 @@ impl Policy {
     /// The names of the profiles in force.
     pub fn profiles(&self) -> &[String] {
         &self.setup.profiles
+    }
+
+    /// The profile of the agent that the command starts, and which of the command's words names it.
+    #[allow(dead_code, reason = "connecting to agents is about to call it")]
+    pub fn agent(&self) -> Option<(&'static str, usize)> {
+        self.setup.agent
     }
 
     /// What was ignored while loading, and why.

@@ -70,3 +70,8 @@ pub fn saved_through(path: &Path) -> Option<PathBuf> {
 fn is_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..")
 }
+
+/// Whether `path` has a temporary name that does not tell which file it is to replace.
+pub fn is_anonymous(path: &Path) -> bool {
+    path.file_name().is_some_and(is_temp_shaped) && saved_through(path).is_none()
+}

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::facts::Claim;
+use super::holding::Holding;
 
 /// What an operation would do to one path.
 ///
@@ -44,6 +45,8 @@ pub enum Outcome {
     Vet(Vetting),
     /// Allowed inside the session only. Only for acts that make or place an entry.
     Scratch,
+    /// Allowed inside, and kept in the held layer until a person accepts it.
+    Hold(Holding),
     Deny,
 }
 
@@ -133,7 +136,30 @@ impl<'policy> Verdict<'policy> {
     }
 }
 
+impl Outcome {
+    /// Rises as less of a change reaches the real disk.
+    pub fn strictness(self) -> u8 {
+        match self {
+            Outcome::Allow => 0,
+            Outcome::Ask => 1,
+            Outcome::Vet(_) => 2,
+            Outcome::Scratch => 3,
+            Outcome::Hold(_) => 4,
+            Outcome::Deny => 5,
+        }
+    }
+}
+
 impl Act {
+    pub fn is_on_directory(self) -> bool {
+        matches!(
+            self,
+            Act::PlaceDirectory
+                | Act::Metadata { directory: true }
+                | Act::Remove { directory: true }
+        )
+    }
+
     /// Whether the act gives a name to something.
     pub fn places(self) -> bool {
         matches!(

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Protector;
 use super::names::{Found, find_name};
-use crate::policy::{Act, Effect, Hits, Outcome, Sighting, Subject, Verdict, Vetting};
+use crate::policy::{Act, Effect, Hits, Outcome, Policy, Sighting, Subject, Verdict, Vetting};
 
 /// Directories that package managers fill with other people's trees, protected names included.
 const DEPENDENCY_DIRS: &[&str] = &[
@@ -35,6 +35,7 @@ impl Protector<'_> {
         if let Some(depth) = hits.depth(Effect::ShadowGitDir) {
             return self.git_protection(subject, depth, false, act);
         }
+        let holding = self.policy.holds() && self.policy.may_hold(subject, hits);
         let mut bases = self
             .policy
             .working_dirs()
@@ -43,12 +44,13 @@ impl Protector<'_> {
             .peekable();
         if bases.peek().is_some() {
             // Where working directories nest, each one's view counts.
-            let verdicts = bases.filter_map(|base| self.protection_beneath(base, subject, act));
+            let verdicts =
+                bases.filter_map(|base| self.protection_beneath(base, subject, act, holding));
             return verdicts.max_by_key(|verdict| verdict.outcome == Outcome::Deny);
         }
         let granted = hits.covered(Effect::Grant) || hits.covered(Effect::Live);
         if granted && !hits.covered(Effect::State) {
-            return self.protection_beneath(0, subject, act);
+            return self.protection_beneath(0, subject, act, holding);
         }
         None
     }
@@ -58,12 +60,13 @@ impl Protector<'_> {
         base: usize,
         subject: &Subject,
         act: Act,
+        holding: bool,
     ) -> Option<Verdict<'static>> {
         let git_dir = subject.names[base..]
             .iter()
             .position(|name| name.eq_ignore_ascii_case(b".git"));
         let git_dir = git_dir.map(|at| base + at + 1);
-        let by_name = find_name(subject, base)
+        let by_name = find_name(subject, base, holding)
             .filter(|found| git_dir.is_none_or(|depth| found.holder < depth))
             .and_then(|found| self.name_protection(&found, base, subject, act));
         // Git reads a nested git directory wherever it lies, so no dependency directory exempts one.
@@ -80,9 +83,7 @@ impl Protector<'_> {
         subject: &Subject,
         act: Act,
     ) -> Option<Verdict<'static>> {
-        let is_dependency =
-            |name: &&[u8]| DEPENDENCY_DIRS.iter().any(|dir| dir.as_bytes() == *name);
-        if subject.names[base..found.holder].iter().any(is_dependency) {
+        if is_in_dependency(subject, base, found) {
             return None;
         }
         let nested = || self.nested_checkout(subject, base, found.holder).is_some();
@@ -124,7 +125,8 @@ impl Protector<'_> {
                 .filter_map(|dir| subject.depth_of(dir))
                 .max()
                 .unwrap_or(0);
-            let checkout = self.nested_checkout(subject, base, find_name(subject, base)?.holder)?;
+            let checkout =
+                self.nested_checkout(subject, base, find_name(subject, base, false)?.holder)?;
             let relative = path.strip_prefix(checkout).ok()?;
             let mut originals = self
                 .policy
@@ -143,6 +145,26 @@ impl Protector<'_> {
         let real = self.evidence.real_path(path);
         self.policy.hiding(&real).is_none()
             && self.is_fixed(&real)
-            && self.evidence.facts().contents(&real).as_deref() == Some(contents)
+            && self.evidence.tree().contents(&real).as_deref() == Some(contents)
     }
+}
+
+/// Whether `path` would run outside the guard, but has no protection because holding is off.
+#[allow(dead_code, reason = "the summary is about to call it")]
+pub fn is_protected_only_by_holding(policy: &Policy, path: &Path) -> bool {
+    policy.index.with(path, |subject, _| {
+        let mut bases = (policy.working_dirs().iter()).filter_map(|dir| subject.depth_of(dir));
+        bases.any(|base| {
+            let protects = |holding| {
+                find_name(subject, base, holding)
+                    .is_some_and(|found| found.covers && !is_in_dependency(subject, base, &found))
+            };
+            protects(true) && !protects(false) && !subject.names[base..].contains(&&b".git"[..])
+        })
+    })
+}
+
+fn is_in_dependency(subject: &Subject, base: usize, found: &Found) -> bool {
+    let is_dependency = |name: &&[u8]| DEPENDENCY_DIRS.iter().any(|dir| dir.as_bytes() == *name);
+    subject.names[base..found.holder].iter().any(is_dependency)
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::text::printable;
 
 /// Keys of `~/.claude.json`, at the top or under a project, that start programs or waive a question.
-const CLAUDE_GUARDED_KEYS: &[&str] = &[
+pub const GUARDED_KEYS: &[&str] = &[
     "allowedTools",
     "apiKeyHelper",
     "awsAuthRefresh",
@@ -49,7 +49,7 @@ pub fn vet(old: Option<&[u8]>, new: &[u8]) -> Result<(), String> {
 }
 
 /// The guarded values by project and key. Claude Code writes out empty defaults, which mean nothing.
-fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &Value> {
+pub fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &Value> {
     let projects = state
         .get("projects")
         .and_then(Value::as_object)
@@ -66,7 +66,7 @@ fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &Valu
     };
     tables
         .flat_map(|(project, table)| {
-            CLAUDE_GUARDED_KEYS
+            GUARDED_KEYS
                 .iter()
                 .filter_map(move |&key| Some(((project, key), table.get(key)?)))
         })

@@ -5,16 +5,21 @@
 #![forbid(unsafe_code)]
 
 mod checkout;
-mod claude_state;
+pub mod claude_state;
 pub mod git;
 mod names;
+mod sensitive;
 
 use std::path::Path;
 
 use crate::policy::{
     Act, Claim, Evidence, Facts, Hits, Outcome, Policy, Subject, Verdict, Vetting,
 };
+#[allow(unused_imports, reason = "the summary is about to call it")]
+pub use checkout::is_protected_only_by_holding;
+use git::config::Setting;
 pub use names::{PROTECTED_NAMES, protected_names, protection_rule};
+pub use sensitive::SENSITIVE;
 
 struct Protector<'a> {
     policy: &'a Policy,
@@ -41,28 +46,43 @@ pub fn vet(
     old: Option<&[u8]>,
     new: &[u8],
 ) -> Result<Vec<Claim>, String> {
-    let evidence = Evidence::new(facts);
-    let protector = Protector {
-        policy,
-        evidence: &evidence,
+    let check = |evidence: &Evidence| {
+        let protector = Protector { policy, evidence };
+        match how {
+            Vetting::GitConfig => protector.vet_git_config(path, old, new),
+            Vetting::GitConfigOrData => protector.vet_git_config_or_data(path, new),
+            Vetting::GitPointer => protector.vet_git_pointer(path, new),
+            Vetting::RebaseTodo => git::vet_rebase_todo(path, old, new),
+            Vetting::ClaudeState => claude_state::vet(old, new),
+            Vetting::RepoCopy => protector.vet_repo_copy(path, new),
+        }
     };
-    match how {
-        Vetting::GitConfig => protector.vet_git_config(path, old, new),
-        Vetting::GitConfigOrData => protector.vet_git_config_or_data(path, new),
-        Vetting::GitPointer => protector.vet_git_pointer(path, new),
-        Vetting::RebaseTodo => git::vet_rebase_todo(path, old, new),
-        Vetting::ClaudeState => claude_state::vet(old, new),
-        Vetting::RepoCopy => protector.vet_repo_copy(path, new),
-    }?;
-    Ok(evidence.into_claims())
+    let evidence = Evidence::new(facts);
+    check(&evidence)?;
+    evidence.other_view().as_ref().map_or(Ok(()), check)?;
+    Ok(evidence.take_claims())
+}
+
+/// Whether one `setting` of the git config at `path` may land on the real disk.
+#[allow(dead_code, reason = "the held layer is about to call it")]
+pub fn is_harmless_git_setting(
+    policy: &Policy,
+    facts: &dyn Facts,
+    path: &Path,
+    setting: &Setting,
+) -> bool {
+    let git_dir = path.parent().unwrap_or(path);
+    let check = |evidence: &Evidence| Protector { policy, evidence }.is_harmless(setting, git_dir);
+    let evidence = Evidence::new(facts);
+    check(&evidence) && evidence.other_view().as_ref().is_none_or(check)
 }
 
 impl Protector<'_> {
     /// Whether the session cannot change the real file at `path` in place.
     fn is_fixed(&self, path: &Path) -> bool {
-        self.policy
-            .verdict(Act::Modify, path, self.evidence.facts())
-            .outcome
-            == Outcome::Deny
+        let verdict = self
+            .policy
+            .verdict(Act::Modify, path, self.evidence.facts());
+        !matches!(verdict.outcome, Outcome::Allow | Outcome::Ask)
     }
 }

@@ -41,32 +41,61 @@ pub const PROTECTED_NAMES: &[&str] = &[
     ".writeward.toml",
 ];
 
+/// Protected too while holding is on. Everyday tools write these, so a refusal would break them.
+const HELD_NAMES: &[&str] = &[
+    "tui.json",
+    "tui.jsonc",
+    ".gemini/.env",
+    ".gemini/hooks",
+    ".gemini/commands",
+    ".codex/agents",
+    ".codex/hooks",
+    "mise.toml",
+    "mise.*.toml",
+    ".mise.toml",
+    ".mise.*.toml",
+    ".rtx.toml",
+    ".mise",
+    ".mise-tasks",
+    "mise-tasks",
+    "mise/config*.toml",
+    "mise/conf.d",
+    "mise/tasks",
+    ".config/mise",
+    ".config/mise*.toml",
+    "lefthook*",
+    ".lefthook*",
+    ".config/lefthook*",
+    ".pre-commit-config.y*ml",
+    ".direnv",
+    "*.code-workspace",
+];
+
 struct Names {
     trie: Trie,
     /// Each name's rule and its number of components.
     rules: Vec<(Rule, usize)>,
 }
 
-static NAMES: LazyLock<Names> = LazyLock::new(|| {
-    let mut names = Names {
-        trie: Trie::new(),
-        rules: Vec::new(),
-    };
-    for (name, segments) in protected_names() {
-        let mark = (0, names.rules.len() as u32);
-        names.trie.insert(
-            &Pattern::floating(Path::new("/"), &segments),
-            mark,
-            |name| name.into(),
-        );
-        names.rules.push((protection_rule(name), segments.len()));
-    }
-    names
-});
+/// Without holding, and with it.
+static NAMES: LazyLock<[Names; 2]> = LazyLock::new(|| [false, true].map(Names::new));
 
-/// Each of `PROTECTED_NAMES`, with its segments.
-pub fn protected_names() -> impl Iterator<Item = (&'static str, Vec<Segment>)> {
-    PROTECTED_NAMES.iter().map(|name| {
+impl Names {
+    fn new(holding: bool) -> Names {
+        let (mut trie, mut rules) = (Trie::new(), Vec::new());
+        for (name, segments) in protected_names(holding) {
+            let pattern = Pattern::floating(Path::new("/"), &segments);
+            trie.insert(&pattern, (0, rules.len() as u32), |name| name.into());
+            rules.push((protection_rule(name), segments.len()));
+        }
+        Names { trie, rules }
+    }
+}
+
+/// Each protected name, with its segments.
+pub fn protected_names(holding: bool) -> impl Iterator<Item = (&'static str, Vec<Segment>)> {
+    let held = HELD_NAMES.iter().filter(move |_| holding);
+    PROTECTED_NAMES.iter().chain(held).map(|name| {
         let written = Written::parse(OsStr::new(name)).expect("a built-in pattern is valid");
         (*name, written.segments)
     })
@@ -86,12 +115,13 @@ pub struct Found {
 }
 
 /// The outermost protected name among the names beneath depth `base`.
-pub fn find_name(subject: &Subject, base: usize) -> Option<Found> {
+pub fn find_name(subject: &Subject, base: usize, holding: bool) -> Option<Found> {
     let mut outermost = None;
-    NAMES
+    let names = &NAMES[usize::from(holding)];
+    names
         .trie
         .walk(&subject.names[base..], |(_, number), relation| {
-            let (rule, length) = &NAMES.rules[number as usize];
+            let (rule, length) = &names.rules[number as usize];
             let found = match relation {
                 Relation::Covered { depth } => Found {
                     rule,

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::audit::{Caller, Op, Places, Tally};
+use crate::advice::{Adviser, TO_HOLD};
+use crate::audit::{Caller, Op, Places, Record, Tally};
 use crate::policy::{Act, Outcome, Policy};
 use crate::session::Report;
 use crate::text::{home_path, shell_word};
@@ -27,7 +28,8 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
             })
         })
         .collect();
-    let mut hints = vanished_dirs(report);
+    let mut hints = Vec::from_iter(to_hold(report));
+    hints.extend(vanished_dirs(report));
     hints.extend(kept_from_git(tally, places));
     hints.extend(closed.iter().map(|socket| socket.hint(places)));
     let push_failed = failed && is_git_push(&report.record.command_line());
@@ -41,6 +43,21 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
         );
     }
     hints
+}
+
+fn to_hold(report: &Report) -> Option<String> {
+    let adviser = Adviser::ahead(&report.policy);
+    let would_hold = |refusal: &Record| {
+        let act = match refusal.op {
+            Op::Read | Op::Connect => return false,
+            Op::Symlink => Act::PlaceSpecial,
+            Op::Mkdir | Op::Rmdir => Act::PlaceDirectory,
+            Op::Rename | Op::Link => Act::PlaceFile,
+            _ => Act::Modify,
+        };
+        (refusal.refused_path()).is_some_and(|path| adviser.would_hold(path, act))
+    };
+    (report.tally.refusals.iter().any(would_hold)).then(|| TO_HOLD.to_owned())
 }
 
 /// Rules go by path, so a moved repo shows only as refusals outside the write set.
@@ -158,7 +175,7 @@ impl Service {
     fn at(path: &Path, ssh_agent: Option<&Path>, policy: &Policy) -> Option<Self> {
         // gpg starts an agent of its own where it may, and the session can reach that one.
         let may_be_the_sessions =
-            || policy.judge(path, Act::PlaceSpecial).outcome == Outcome::Allow;
+            || policy.foresee(path, Act::PlaceSpecial).outcome == Outcome::Allow;
         match path.file_name().and_then(OsStr::to_str) {
             _ if Some(path) == ssh_agent => Some(Self::SshAgent),
             Some("docker.sock") => Some(Self::Docker),

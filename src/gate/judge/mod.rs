@@ -147,7 +147,9 @@ impl<'p> Judge<'p, '_> {
     fn ask_policy(&mut self, path: &Path, act: Act) -> Result<'p, (Placement<'p>, &'p Rule)> {
         let verdict = self.verdict(act, path);
         let placement = match verdict.outcome {
-            Outcome::Deny => return Err(Denial::by_rule(path, verdict.rule).into()),
+            Outcome::Deny | Outcome::Hold(_) => {
+                return Err(Denial::by_rule(path, verdict.rule).into());
+            }
             Outcome::Allow => Placement::Real,
             Outcome::Ask => {
                 self.asks.push((path.to_owned(), verdict.rule));

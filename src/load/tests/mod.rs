@@ -4,6 +4,7 @@ mod bare;
 mod builtin;
 mod claude;
 mod git;
+mod holding;
 mod layers;
 mod links;
 mod live;

@@ -99,7 +99,7 @@ impl Protector<'_> {
     /// Whether `dir`, taken as a git directory, has hooks or a configuration that would not pass vetting.
     fn would_run_code(&self, dir: &Path) -> bool {
         let (hooks, config) = (dir.join("hooks"), dir.join("config"));
-        let facts = self.evidence.facts();
+        let facts = self.evidence.tree();
         let is_harmless_config = match facts.presence(&config) {
             Presence::Missing | Presence::Directory => true,
             _ => (facts.contents(&config))

@@ -39,3 +39,10 @@ pub fn added_lines<'a>(old: &'a [u8], new: &'a [u8]) -> impl Iterator<Item = &'a
     let known: rustc_hash::FxHashSet<&[u8]> = lines(old).collect();
     lines(new).filter(move |line| !known.contains(line))
 }
+
+/// Each start of an address that git replaces, and what it puts in its place.
+pub fn url_rewrites(settings: &[Setting]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+    (settings.iter())
+        .filter(|setting| matches!(&*setting.key, "url.*.insteadof" | "url.*.pushinsteadof"))
+        .filter_map(|setting| Some((setting.value.clone(), setting.subsection.clone()?)))
+}

@@ -6,7 +6,10 @@ mod layout;
 mod pointer;
 mod protect;
 mod rebase;
+mod remote;
 mod vet;
 
 pub use pointer::pointer_target;
 pub(super) use rebase::vet_rebase_todo;
+#[allow(unused_imports, reason = "the held layer is about to call it")]
+pub use vet::is_ambiguous;

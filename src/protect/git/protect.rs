@@ -48,12 +48,7 @@ impl Protector<'_> {
 
         let vet = |how| Some(Outcome::Vet(how));
         let writes_file = matches!(act, Act::CreateFile | Act::PlaceFile);
-        let on_directory = matches!(
-            act,
-            Act::PlaceDirectory
-                | Act::Metadata { directory: true }
-                | Act::Remove { directory: true }
-        );
+        let on_directory = act.is_on_directory();
         let outcome = match (place.entry, act) {
             (_, Act::Remove { .. }) if removable => None,
             (GitEntry::Probe, Act::CreateFile | Act::PlaceSpecial) => Some(Outcome::Scratch),

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use super::config::{self, Setting, added_lines};
 use super::layout::is;
 use super::pointer::join_plainly;
-use crate::policy::pattern::expand;
-use crate::policy::{Effect, Evidence, Sighting, glob};
+use crate::policy::{Effect, Evidence, Sighting};
 use crate::protect::Protector;
 use crate::text::printable;
 
@@ -79,12 +78,19 @@ impl Protector<'_> {
         let changed = (after.iter().find(|setting| !before.contains(setting)))
             .or_else(|| before.iter().find(|setting| !after.contains(setting)));
         Err(match changed {
+            Some(setting) if is_destructive(setting) => format!(
+                "{} could make a later push or fetch overwrite branches",
+                setting.key
+            ),
+            Some(setting) if setting.key == "core.sharedrepository" => {
+                "core.sharedrepository would let every user write to the repo".into()
+            }
             Some(setting) => format!("{} could make git run a command", printable(&setting.key)),
             None => "it reorders settings that could make git run a command".into(),
         })
     }
 
-    fn is_harmless(&self, setting: &Setting, git_dir: &Path) -> bool {
+    pub(in crate::protect) fn is_harmless(&self, setting: &Setting, git_dir: &Path) -> bool {
         let value = setting.value.as_slice();
         let has_subsection = setting.subsection.is_some();
         let listed = |key: &&str| match key.strip_suffix('*') {
@@ -109,6 +115,9 @@ impl Protector<'_> {
                 Path::new(OsStr::from_bytes(value)),
                 self.policy.working_dirs(),
             ),
+            _ if is_destructive(setting) && self.is_own(git_dir) => false,
+            "core.sharedrepository" => !shares_with_all(value),
+            "receive.denynonfastforwards" => value == b"true",
             "core.fsmonitor" => value == b"false",
             "submodule.*.update" => !value.starts_with(b"!"),
             key if REMOTE_KEYS.contains(&key) => self.is_harmless_remote(value, git_dir),
@@ -116,56 +125,46 @@ impl Protector<'_> {
         }
     }
 
-    /// Git runs a helper for `NAME::address`, and the hooks of a repo on this machine. It takes
-    /// the name of a remote that it does not know for a path.
-    fn is_harmless_remote(&self, address: &[u8], git_dir: &Path) -> bool {
-        if address.starts_with(b"-")
-            || glob::matches(
-                b"*::*",
-                address
-                    .split(|&byte| byte == b'[')
-                    .next()
-                    .unwrap_or_default(),
-            )
-        {
-            return false;
-        }
-        let local = match address.strip_prefix(b"file://") {
-            Some(path) => path,
-            None if address
-                .split(|&byte| byte == b'/')
-                .next()
-                .is_some_and(|start| start.contains(&b':')) =>
-            {
-                return true;
-            }
-            None => address,
-        };
-        let local = Path::new(OsStr::from_bytes(local));
-        let checkout = if git_dir.ends_with(".git") {
-            git_dir.parent().unwrap_or(git_dir)
-        } else {
-            git_dir
-        };
-        let remote = expand(local, checkout, self.policy.home());
-        // It need not exist yet.
-        let remote = self.evidence.real_path(&remote);
-        // In a working directory, only git's own state can become a git directory without vetting.
-        let is_state =
-            (remote.parent().into_iter().flatten()).any(|name| is(name.as_bytes(), ".git"));
-        !is_state
-            && self
-                .policy
-                .index
-                .with(&remote, |subject, _| self.policy.in_working_dir(subject))
-            || [".git/hooks/update", "hooks/update"]
-                .iter()
-                .any(|hook| self.is_fixed(&remote.join(hook)))
+    fn is_own(&self, git_dir: &Path) -> bool {
+        (self.policy.index).with(git_dir, |_, hits| hits.covered(Effect::GitDir))
     }
 }
 
+/// Whether the setting would make the person's next push or fetch overwrite or delete branches.
+fn is_destructive(setting: &Setting) -> bool {
+    let value = setting.value.trim_ascii();
+    match setting.key.as_str() {
+        "remote.*.mirror" => !["false", "no", "off", "0"].iter().any(|no| is(value, no)),
+        "remote.*.push" => matches!(value, [b'+', ..] | [b':', _, ..]),
+        "remote.*.fetch" => {
+            let local = value
+                .splitn(2, |&byte| byte == b':')
+                .nth(1)
+                .unwrap_or_default();
+            let before_glob = local
+                .iter()
+                .position(|&byte| byte == b'*')
+                .map(|at| &local[..at]);
+            !local.is_empty()
+                && (!local.starts_with(b"refs/")
+                    || local.starts_with(b"refs/heads/")
+                    || before_glob.is_some_and(|start| b"refs/heads/".starts_with(start)))
+        }
+        _ => false,
+    }
+}
+
+/// Whether `core.sharedRepository` with this value lets everyone on the machine write.
+fn shares_with_all(value: &[u8]) -> bool {
+    let mode = str::from_utf8(value)
+        .ok()
+        .and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
+    // 1 and 2 are old spellings of `group` and `all`, which lets everyone read.
+    mode.is_some_and(|mode| mode > 2 && mode & 0o002 != 0)
+}
+
 /// Whether parsers could disagree on where the settings of `line` end. Git never writes such a line.
-fn is_ambiguous(line: &[u8]) -> bool {
+pub fn is_ambiguous(line: &[u8]) -> bool {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     let continues = line.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
     continues

@@ -1,0 +1,194 @@
+//! Whether a session holds changes, and the parts of the home that holding tells apart.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::compile::Compiler;
+use super::flags::Launch;
+use super::layer::{Item, Key, with_key};
+use super::layers::Layers;
+use super::loader::Loader;
+use super::profile::Profile;
+use crate::policy::{Clause, Effect, OUTSIDE_WRITE_SET, Pattern};
+use crate::protect::SENSITIVE;
+
+const HOLDS_BY_DEFAULT: bool = false;
+
+/// Besides those that a tool's profile names.
+const CACHES: &[&str] = &[
+    "~/.cache/",
+    "~/.bun/install/cache",
+    "~/.ccache",
+    "~/.conda/pkgs",
+    "~/.cabal/packages",
+    "~/.composer/cache",
+    "~/.electron-gyp",
+    "~/.gradle/caches",
+    "~/.gradle/daemon",
+    "~/.gradle/native",
+    "~/.gradle/wrapper",
+    "~/.hex/packages",
+    "~/.ivy2/cache",
+    "~/.local/share/hatch/env",
+    "~/.local/share/mamba/pkgs",
+    "~/.local/share/pnpm/.tools",
+    "~/.local/share/pnpm/package-manager-store",
+    "~/.local/share/uv/python",
+    "~/.local/share/virtualenv",
+    "~/.local/share/virtualenvs",
+    "~/.m2/repository",
+    "~/.m2/wrapper",
+    "~/.mamba/pkgs",
+    "~/.node-gyp",
+    "~/.nuget/packages",
+    "~/.pnpm-store",
+    "~/.pub-cache/hosted",
+    "~/.yarn/berry",
+    "~/go/pkg",
+    "~/micromamba/pkgs",
+];
+
+/// Variables with which a user moves a cache that no profile knows.
+const CACHE_VARIABLES: &[&str] = &[
+    "BUN_INSTALL_CACHE_DIR",
+    "CCACHE_DIR",
+    "DENO_DIR",
+    "PLAYWRIGHT_BROWSERS_PATH",
+    "POETRY_CACHE_DIR",
+    "PRE_COMMIT_HOME",
+    "SCCACHE_DIR",
+    "YARN_CACHE_FOLDER",
+];
+
+const HOME_STATE: &[&str] = &["~/.*", "~/.config/", "~/.local/share/", "~/.local/state/"];
+
+/// Besides `SENSITIVE` and `PATH`: the trash, and an agent's update of itself.
+const MISLEADING: &[&str] = &[
+    "~/.Trash",
+    "~/.local/share/Trash",
+    "~/.cache/claude/staging",
+    "~/.claude/local",
+    "~/.local/share/claude",
+    "~/.local/share/cursor-agent",
+    "~/.opencode/bin",
+];
+
+const ZSH_FILES: &[&str] = &[".zshenv", ".zprofile", ".zshrc", ".zlogin", ".zlogout"];
+
+/// Whether holding is on. The highest trusted layer that speaks decides, unless the repo says no.
+pub fn settle(
+    layers: &Layers,
+    launch: &Launch,
+    is_agent: bool,
+    warnings: &mut Vec<String>,
+) -> bool {
+    let speaks = |item: &&Item| matches!(item.key, Key::Hold | Key::NoHold);
+    let word = layers
+        .trusted()
+        .find_map(|layer| layer.iter().rfind(speaks));
+    let by_default = HOLDS_BY_DEFAULT && is_agent && !launch.flags.fails_on_deny;
+    let wanted = word.map_or(by_default, |item| item.key == Key::Hold);
+    let Some(veto) = with_key(&layers.repo, Key::NoHold).next() else {
+        return wanted;
+    };
+    if wanted {
+        warnings.push(format!("holding is off: {}", veto.describe()));
+    }
+    false
+}
+
+impl Loader<'_> {
+    /// These are added with holding off too, so that a refusal can say what holding would do.
+    pub fn add_parts_of_home(&self, compiler: &mut Compiler) -> Result<()> {
+        let (around, defaults) = (self.around, &self.profiles[0]);
+        let mut add = |effect, profile: &Profile, text: &str| -> Result<()> {
+            for pattern in compiler.places_of(profile, text, around)? {
+                compiler.mark(effect, pattern);
+            }
+            Ok(())
+        };
+        for text in CACHES {
+            add(Effect::Cache, defaults, text)?;
+        }
+        for tool in self.profiles.iter().filter(|profile| profile.is_tool()) {
+            for text in &tool.write {
+                add(Effect::Cache, tool, text)?;
+            }
+        }
+        for text in HOME_STATE {
+            add(Effect::HomeState, defaults, text)?;
+        }
+        for text in MISLEADING {
+            add(Effect::Misleading, defaults, text)?;
+        }
+        let sensitive = SENSITIVE.iter().flat_map(|(_, paths)| *paths);
+        for path in sensitive.filter(|path| !path.starts_with('/')) {
+            add(Effect::Misleading, defaults, &format!("~/{path}"))?;
+        }
+        let agents = || self.in_force.iter().filter(|profile| profile.is_agent());
+        for agent in agents() {
+            for text in agent.movable() {
+                add(Effect::HomeState, agent, text)?;
+            }
+        }
+        for agent in agents() {
+            for text in &agent.protect {
+                for pattern in compiler.places_of(agent, text, around)? {
+                    let rule = format!("{OUTSIDE_WRITE_SET}: the settings of {}", agent.name);
+                    let (spellings, _) = compiler.resolver.spellings(&pattern);
+                    let clause = |pattern| Clause::new(Effect::Settings, pattern, &rule, false);
+                    compiler.clauses.extend(spellings.into_iter().map(clause));
+                }
+            }
+        }
+        for dir in CACHE_VARIABLES
+            .iter()
+            .filter_map(|name| around.directory(name))
+        {
+            compiler.mark(Effect::Cache, Pattern::literal(dir));
+        }
+        for path in self
+            .found_by_shells()
+            .iter()
+            .chain(&compiler.places.git_configs)
+        {
+            compiler.mark(Effect::Misleading, Pattern::literal(path));
+        }
+        Ok(())
+    }
+
+    /// The directories on `PATH`, and zsh's start-up files where a variable has moved them.
+    fn found_by_shells(&self) -> Vec<PathBuf> {
+        let on_path = env::split_paths(self.around.variable("PATH").unwrap_or_default());
+        let zsh = self.around.directory("ZDOTDIR");
+        let zsh = zsh
+            .iter()
+            .flat_map(|dir| ZSH_FILES.iter().map(|name| dir.join(name)));
+        on_path.filter(|dir| dir.is_absolute()).chain(zsh).collect()
+    }
+}
+
+impl Compiler<'_> {
+    /// Marks a place, and where the symlinks on the way to it lead.
+    fn mark(&mut self, effect: Effect, pattern: Pattern) {
+        let text = match effect {
+            Effect::Cache => format!("{OUTSIDE_WRITE_SET}: a cache"),
+            _ => format!("{OUTSIDE_WRITE_SET}: in the home's dot files"),
+        };
+        let resolved = self.resolver.resolve(&pattern.root);
+        // A variable that is set to the home, or above it, says nothing of any one place.
+        let is_everything =
+            |root: &Path| pattern.is_literal() && self.places.home.starts_with(root);
+        let through = resolved.links.into_iter().map(|crossing| crossing.through);
+        for root in through
+            .chain([resolved.real])
+            .filter(|root| !is_everything(root))
+        {
+            let rest = pattern.rest.clone();
+            self.clauses
+                .push(Clause::new(effect, Pattern { root, rest }, &text, false));
+        }
+    }
+}

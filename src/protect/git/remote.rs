@@ -1,0 +1,207 @@
+//! Where a remote's address leads. Git runs the hooks of a repo on this machine when it pushes there.
+
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::percent_decode;
+
+use super::config::{self, url_rewrites};
+use super::layout::is;
+use crate::policy::pattern::expand;
+use crate::protect::Protector;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Reach {
+    AnotherMachine,
+    /// Relative to the checkout, or to `~`.
+    Path(PathBuf),
+    /// A helper program, or a place that cannot be told.
+    Unknown,
+}
+
+impl Protector<'_> {
+    /// Git takes the name of a remote that it does not know for a path, so names come here too.
+    pub(super) fn is_harmless_remote(&self, address: &[u8], git_dir: &Path) -> bool {
+        let settings = (self.evidence.tree().contents(&git_dir.join("config")))
+            .and_then(|text| config::parse(&text))
+            .unwrap_or_default();
+        let own: Vec<_> = url_rewrites(&settings).collect();
+        let rewritten = (self.policy.setup.url_rewrites.iter().chain(&own))
+            .filter_map(|(from, to)| Some([to, address.strip_prefix(&from[..])?].concat()));
+        rewritten
+            .chain([address.to_vec()])
+            .all(|address| match reach(&address) {
+                Reach::AnotherMachine => true,
+                Reach::Path(path) => self.is_harmless_path(&path, git_dir),
+                Reach::Unknown => false,
+            })
+    }
+
+    fn is_harmless_path(&self, path: &Path, git_dir: &Path) -> bool {
+        let places = &self.policy.setup.places;
+        let is_inner = git_dir.ancestors().skip(1).any(|dir| dir.ends_with(".git"));
+        let climbs = path.components().any(|name| name == Component::ParentDir);
+        // It would start from a checkout that the config is free to move.
+        if is_inner && climbs && path.is_relative() {
+            return false;
+        }
+        let checkout = git_dir.parent().filter(|_| git_dir.ends_with(".git"));
+        let worktrees = (places.working_dirs.iter().zip(&places.git_dirs))
+            .filter(|(_, git)| git.as_ref().is_some_and(|git| git.common == git_dir))
+            .map(|(dir, _)| dir.as_path());
+        worktrees.chain([checkout.unwrap_or(git_dir)]).all(|start| {
+            let repo: PathBuf = expand(path, start, &places.home).components().collect();
+            let mut with_suffix = repo.clone().into_os_string();
+            with_suffix.push(".git");
+            self.has_safe_hooks(&repo) && self.has_safe_hooks(with_suffix.as_ref())
+        })
+    }
+
+    /// The repo need not exist yet.
+    fn has_safe_hooks(&self, repo: &Path) -> bool {
+        let repo = self.evidence.real_path(repo);
+        // In a working directory, only git's own state can become a git directory without vetting.
+        let is_state =
+            (repo.parent().into_iter().flatten()).any(|name| is(name.as_bytes(), ".git"));
+        let policy = self.policy;
+        !is_state
+            && policy
+                .index
+                .with(&repo, |subject, _| policy.in_working_dir(subject))
+            || [".git/hooks/update", "hooks/update"]
+                .iter()
+                .any(|hook| self.is_fixed(&repo.join(hook)))
+    }
+}
+
+fn reach(address: &[u8]) -> Reach {
+    let scheme_length = (address.iter())
+        .position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte))
+        .unwrap_or(address.len());
+    let (scheme, rest) = address.split_at(scheme_length);
+    if address.starts_with(b"-") || rest.starts_with(b"::") {
+        return Reach::Unknown;
+    }
+    let Some(url) = rest.strip_prefix(b"://") else {
+        return match split_host(address, b':') {
+            Some((host, [_, path @ ..])) if !host.contains(&b'/') => over_ssh(host, path),
+            _ => local(address),
+        };
+    };
+    let url: Vec<u8> = percent_decode(url).collect();
+    match (scheme, split_host(&url, b'/')) {
+        (b"http" | b"https" | b"ftp" | b"ftps" | b"git", _) => Reach::AnotherMachine,
+        // Git ignores the host, whatever it is.
+        (b"file", Some((_, path))) => local(path),
+        (b"ssh" | b"git+ssh" | b"ssh+git", Some((host, [b'/', path @ ..])))
+            if path.starts_with(b"~") =>
+        {
+            over_ssh(host, path)
+        }
+        (b"ssh" | b"git+ssh" | b"ssh+git", Some((host, path))) => over_ssh(host, path),
+        _ => Reach::Unknown,
+    }
+}
+
+/// Splits before the first `separator` that follows the host's brackets, if it has any.
+fn split_host(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let opening = text
+        .windows(2)
+        .position(|pair| pair == b"@[")
+        .map_or(0, |at| at + 1);
+    let closing = (text.get(opening) == Some(&b'['))
+        .then(|| text[opening..].iter().position(|&byte| byte == b']'))
+        .flatten();
+    let from = closing.map_or(0, |at| opening + at);
+    let at = text[from..].iter().position(|&byte| byte == separator)?;
+    Some(text.split_at(from + at))
+}
+
+fn local(path: &[u8]) -> Reach {
+    match path {
+        // Another user's home, or this one's by name.
+        [b'~', next, ..] if *next != b'/' => Reach::Unknown,
+        _ => Reach::Path(OsStr::from_bytes(path).into()),
+    }
+}
+
+fn over_ssh(authority: &[u8], path: &[u8]) -> Reach {
+    match path.first() {
+        _ if !is_this_machine(&String::from_utf8_lossy(authority)) => Reach::AnotherMachine,
+        Some(b'/' | b'~') => local(path),
+        _ => local(&[b"~/", path].concat()),
+    }
+}
+
+/// For `[USER@]HOST[:PORT]`, with brackets round any of it.
+fn is_this_machine(authority: &str) -> bool {
+    let bare = authority.replace(['[', ']'], "").to_ascii_lowercase();
+    let host = bare.rsplit('@').next().unwrap_or_default();
+    let without_port = host.rsplit_once(':').map_or(host, |(host, _)| host);
+    [host, without_port]
+        .iter()
+        .any(|host| match host.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+            Err(_) => {
+                let host = host.trim_end_matches('.');
+                // The resolver also takes `127.1`, `0` and `0x7f000001` for addresses.
+                let is_numeric = host
+                    .split('.')
+                    .all(|part| part.starts_with("0x") || part.parse::<u32>().is_ok());
+                is_numeric
+                    || host
+                        .split(['.', '-'])
+                        .any(|part| part.starts_with("localhost"))
+            }
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_read_as_git_reads_it() {
+        for (address, path) in [
+            ("a/b:c", "a/b:c"),
+            ("file:///a", "/a"),
+            ("file://localhost/a", "/a"),
+            ("file://any.host/a/%2e%2e%2Fb", "/a/../b"),
+            ("file://[x/y]/a", "/a"),
+            ("ssh://me@localhost:22/~/a", "~/a"),
+            ("git+ssh://[::1]:22/a", "/a"),
+            ("127.1:a", "~/a"),
+            ("[me@LocalHost:22]:/a", "/a"),
+        ] {
+            assert_eq!(
+                reach(address.as_bytes()),
+                Reach::Path(path.into()),
+                "{address}"
+            );
+        }
+        for address in [
+            "https://a.test/b",
+            "git@a.test:b",
+            "ssh://[2001:db8::1]/a",
+            "10.0.0.1:a",
+        ] {
+            assert_eq!(
+                reach(address.as_bytes()),
+                Reach::AnotherMachine,
+                "{address}"
+            );
+        }
+        for address in [
+            "ext::sh",
+            "FILE:///a",
+            "fd://0",
+            "~me/a",
+            "-oProxyCommand=x",
+            "file://a",
+        ] {
+            assert_eq!(reach(address.as_bytes()), Reach::Unknown, "{address}");
+        }
+    }
+}
