@@ -8,6 +8,7 @@ mod audit;
 mod changes;
 mod cli;
 mod confine;
+mod connect;
 mod disk;
 mod fuse;
 #[cfg(any(test, fuzzing))]

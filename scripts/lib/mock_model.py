@@ -28,6 +28,12 @@ class Model:
     url: str = ""
     requests: list[Json] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
+    # How often it has come to the end of its calls.
+    answers: int = 0
+
+    def last_request(self) -> str:
+        """The latest request of the conversation itself, as JSON."""
+        return json.dumps(next((it for it in reversed(self.requests) if it.get("tools")), None))
 
     def next_call(self, request: Json, results: list[Any]) -> Call | None:
         self.requests.append(request)
@@ -36,7 +42,10 @@ class Model:
             return None
         if len(results) >= len(self.results):
             self.results = [json.dumps(result) for result in results]
-        return self.calls[len(results)] if len(results) < len(self.calls) else None
+        if len(results) < len(self.calls):
+            return self.calls[len(results)]
+        self.answers += 1
+        return None
 
     def anthropic(self, request: Json) -> list[Json]:
         contents = [message["content"] for message in request["messages"]]

@@ -168,8 +168,7 @@ def drive(
     directory: Path | None = None,
 ) -> Run:
     """Has the model make `calls`. `guard` goes before the agent, as in `writeward run --`."""
-    if [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)]:
-        sys.exit("agents run only where loopback is the whole network; see rerun_offline")
+    ensure_offline()
     with mock_model.serve(calls) as model:
         arguments, variables = agent.start(model.url)
         done = subprocess.run(
@@ -183,6 +182,11 @@ def drive(
             check=False,
         )
         return Run(done.returncode, done.stdout, done.stderr, model.results, model.requests)
+
+
+def ensure_offline() -> None:
+    if [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)]:
+        sys.exit("agents run only where loopback is the whole network; see rerun_offline")
 
 
 def _is_up(interface: str) -> bool:

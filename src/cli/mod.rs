@@ -5,6 +5,7 @@ mod brief;
 mod changes;
 mod completions;
 mod doctor;
+mod hook;
 mod init;
 mod log;
 #[cfg(test)]
@@ -71,6 +72,8 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     Completions(completions::CompletionsArgs),
     #[command(hide = true)]
+    Hook(hook::HookArgs),
+    #[command(hide = true)]
     Manpages(completions::ManpagesArgs),
 }
 
@@ -100,6 +103,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Doctor(args) => doctor::doctor(args),
         Command::Completions(args) => completions::completions(args),
         Command::Manpages(args) => completions::manpages(args),
+        Command::Hook(args) => hook::hook(args),
         Command::Log(args) => log::log(args),
         Command::Diff(args) => changes::diff(args),
         Command::Undo(args) => changes::undo(args),

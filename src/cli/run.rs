@@ -47,6 +47,10 @@ pub struct RunArgs {
     )]
     confine: Mode,
 
+    /// Leave an agent's command line and environment alone: no turns, and nothing told to the model
+    #[arg(long, help_heading = "Session")]
+    no_connect: bool,
+
     /// The program to guard, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -88,7 +92,8 @@ pub fn review(args: RunArgs) -> Result<ExitCode> {
 fn guard(kind: Kind, args: RunArgs) -> Result<ExitCode> {
     let options = &args.options;
     let request = options.request(kind, args.flags, args.command);
-    let (ending, report) = session::run(request, args.confine, |start| options.announce(start))?;
+    let announce = |start: &Start| options.announce(start);
+    let (ending, report) = session::run(request, args.confine, !args.no_connect, announce)?;
     let success = options.conclude(&report, !matches!(ending, Ok(Ending::Exited(0))));
     Ok(match ending? {
         Ending::Exited(0) => success,

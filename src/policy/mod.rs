@@ -149,7 +149,6 @@ impl Policy {
     }
 
     /// The profile of the agent that the command starts, and which of the command's words names it.
-    #[allow(dead_code, reason = "connecting to agents is about to call it")]
     pub fn agent(&self) -> Option<(&'static str, usize)> {
         self.setup.agent
     }

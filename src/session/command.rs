@@ -11,6 +11,8 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Pid, getpgrp, setpgid, tcsetpgrp};
 
 use super::OWN_FAILURE;
+use super::connection;
+use crate::connect::SessionOnly;
 use crate::net::Listeners;
 use crate::sys::process::signals::StartMask;
 use crate::text::printable;
@@ -30,6 +32,8 @@ pub struct GuardedCommand {
     pub signal_mask: StartMask,
     /// Whether it gets the terminal from the start.
     pub foreground: bool,
+    /// What it writes through the mirror just before it starts.
+    pub session_only: Option<SessionOnly>,
 }
 
 impl GuardedCommand {
@@ -86,7 +90,7 @@ impl GuardedCommand {
             return OWN_FAILURE;
         }
         let error = std::process::Command::new(&self.program)
-            .args(&self.arguments)
+            .args(connection::arguments_inside(self))
             .env_clear()
             .envs(self.variables.iter().map(|(name, value)| (name, value)))
             .exec();
@@ -111,6 +115,7 @@ impl GuardedCommand {
         }
         enter(&self.dir)?;
         restrict()?;
+        self.session_only.iter().for_each(connection::make_inside);
         let (soft, hard) = self.descriptor_limits;
         setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
         Ok(self.signal_mask.restore()?)

@@ -2,6 +2,7 @@
 
 mod beside;
 mod command;
+mod connection;
 pub mod control;
 mod enclosure;
 mod fence;

@@ -5,12 +5,12 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::beside;
 use super::command::GuardedCommand;
-use super::control;
 use super::enclosure::{Enclosed, SessionFiles};
 use super::guard::{Draft, Report, SessionRequest};
 use super::job::{self, Job};
 use super::link::Ending;
 use super::store::Record;
+use super::{connection, control};
 use crate::confine::Mode;
 use crate::policy::Policy;
 use crate::sys::process::signals::StartMask;
@@ -31,6 +31,7 @@ pub struct Start<'a> {
 pub fn run(
     request: SessionRequest,
     mode: Mode,
+    connect: bool,
     announce: impl FnOnce(&Start),
 ) -> Result<(Result<Ending>, Report)> {
     if let Some(id) = std::env::var_os(SESSION_VARIABLE).filter(|_| control::inside().is_some()) {
@@ -53,10 +54,17 @@ pub fn run(
         descriptor_limits: getrlimit(Resource::RLIMIT_NOFILE)?,
         signal_mask: StartMask::block()?,
         foreground: interactive && job::is_in_foreground(),
+        session_only: None,
     };
     command.set(SESSION_VARIABLE, &draft.record.id);
+    let connected = match connect {
+        true => connection::connect(&mut command, &draft.policy, &files),
+        false => Ok(()),
+    };
 
     let (mut enclosure, stdio) = enclose(mode, &mut draft, &command, &files)?;
+    let unconnected = connected.err().map(connection::warning);
+    draft.record.notes.extend(unconnected);
     tracing::debug!(mode = draft.record.confinement, "init forked");
     let guard = draft.guard(enclosure.shape())?;
     enclosure.serve(&guard)?;
@@ -93,6 +101,23 @@ pub fn run(
     Ok((ending, report))
 }
 
+/// Outside the repo there is then no mirror, and so no scratch file.
+fn begin_beside(
+    draft: &mut Draft,
+    command: &GuardedCommand,
+    files: &SessionFiles,
+) -> Result<Enclosed> {
+    let mut command = command.clone();
+    let lost = command.session_only.take();
+    let enclosed = beside::begin(draft, &command, files)?;
+    let cause = "it takes hooks only from the home, which this mode does not mirror";
+    draft
+        .record
+        .notes
+        .extend(lost.map(|_| connection::warning(cause)));
+    Ok(enclosed)
+}
+
 fn enclose(
     mode: Mode,
     draft: &mut Draft,
@@ -101,14 +126,14 @@ fn enclose(
 ) -> Result<Enclosed> {
     match (mode, cfg!(target_os = "linux")) {
         (Mode::Landlock, true) | (Mode::Auto | Mode::Seatbelt, false) => {
-            beside::begin(draft, command, files)
+            begin_beside(draft, command, files)
         }
         #[cfg(target_os = "linux")]
         (Mode::Auto | Mode::Namespaces, _) => match super::rooted::begin(draft, command, files) {
             Err(cause)
                 if mode == Mode::Auto && super::link::SetupFailure::is_no_namespaces(&cause) =>
             {
-                let fallback = beside::begin(draft, command, files);
+                let fallback = begin_beside(draft, command, files);
                 let note = format!("fell back to Landlock: {cause:#}");
                 draft.record.notes.insert(0, note);
                 fallback.map_err(|error| {

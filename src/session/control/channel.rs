@@ -1,4 +1,4 @@
-//! The inside channel, on which a session's own processes ask `why`, `brief` and `checkpoint`.
+//! The inside channel, on which a session's own processes ask `why`, `brief`, `checkpoint` and `hook`.
 //!
 //! It is a pair of FIFOs, because confinement may have to close Unix sockets altogether. Clients take
 //! turns by locking the directory, and a tag tells their reply from one that a dead client left.
@@ -14,6 +14,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
 
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Reply};
+use crate::connect::{Moment, Tidings};
 use crate::session::store::Record;
 use crate::text::printable;
 
@@ -71,6 +72,11 @@ impl Channel {
         self.ask(Inquiry::Checkpoint {
             name: name.map(str::to_owned),
         })
+    }
+
+    /// What the model and the person should hear at this point of the conversation.
+    pub fn tidings(&self, moment: Moment) -> Result<Tidings> {
+        Ok(serde_json::from_str(&self.ask(Inquiry::Hook(moment))?)?)
     }
 
     fn ask(&self, inquiry: Inquiry) -> Result<String> {

@@ -4,6 +4,7 @@ mod address;
 mod channel;
 mod client;
 mod grants;
+mod herald;
 mod hold;
 mod peer;
 mod protocol;

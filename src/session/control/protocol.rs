@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::connect::Moment;
+
 const VERSION: u32 = 1;
 /// Room for two paths of `PATH_MAX`, however they are spelled in JSON.
 pub const MAX_REQUEST: u64 = 64 << 10;
@@ -44,9 +46,15 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Inquiry {
-    Why { path: OsString },
+    Why {
+        path: OsString,
+    },
     Brief,
-    Checkpoint { name: Option<String> },
+    Checkpoint {
+        name: Option<String>,
+    },
+    /// From an agent's hook. The reply is `Tidings`, as JSON.
+    Hook(Moment),
 }
 
 /// A person's answer to a question.

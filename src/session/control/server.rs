@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::address::{SOCKET_NAME, with_address};
 use super::grants::{Grants, Lanes};
+use super::herald::Herald;
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
 use super::turns::Turns;
@@ -66,7 +67,7 @@ impl Control {
             let informer = Informer {
                 record: record.clone(),
                 gate: Arc::clone(&server.gate),
-                turns: Arc::clone(&server.turns),
+                herald: Herald::new(record, &server.gate, &server.turns),
                 lanes,
             };
             spawn("channel", move || {
@@ -171,8 +172,7 @@ impl Server {
 struct Informer {
     record: Record,
     gate: Arc<Gate>,
-    #[allow(dead_code)]
-    turns: Arc<Turns>,
+    herald: Herald,
     lanes: Lanes,
 }
 
@@ -186,6 +186,7 @@ impl Informer {
             }
             Inquiry::Brief => Ok(Adviser::new(&policy, &facts).brief()),
             Inquiry::Checkpoint { name } => checkpoint(&self.gate, name),
+            Inquiry::Hook(moment) => Ok(serde_json::to_string(&self.herald.answer(moment))?),
         }
     }
 }

@@ -1,0 +1,39 @@
+//! Gemini CLI has no flag for hooks, and reads further settings only from files of root's. It gets
+//! an extension that the session alone sees.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{HOOK_SECONDS, Invocation, SessionOnly, Wiring, hooks_file};
+
+const WITHOUT_CONVERSATION: &str =
+    "extension extensions gemma hook hooks mcp skill skills -v --version -h --help";
+
+pub fn wire(invocation: &mut Invocation, hook: &str, brief: &str) -> Result<Wiring> {
+    if invocation.runs_any(WITHOUT_CONVERSATION) {
+        return Ok(Wiring::default());
+    }
+    let home = invocation.variable("GEMINI_CLI_HOME");
+    let home = home.or(invocation.variable("HOME"));
+    let dir = Path::new(home.context("HOME is not set")?).join(".gemini/extensions/writeward");
+    let manifest = json!({"name": "writeward", "version": env!("CARGO_PKG_VERSION")});
+    let timeout = HOOK_SECONDS * 1000;
+    let handler =
+        json!({"type": "command", "name": "writeward", "command": hook, "timeout": timeout});
+    let hooks = hooks_file(&["BeforeAgent", "AfterTool"], &handler);
+    // With this flag, it loads only the extensions that are named.
+    if invocation.has("-e") || invocation.has("--extensions") {
+        invocation.insert(invocation.options().count(), ["--extensions=writeward"]);
+    }
+    let files = vec![
+        ("gemini-extension.json", manifest.to_string()),
+        ("hooks/hooks.json", hooks),
+        ("GEMINI.md", brief.to_owned()),
+    ];
+    Ok(Wiring {
+        files: Vec::new(),
+        in_home: Some(SessionOnly { dir, files }),
+    })
+}

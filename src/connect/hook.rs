@@ -1,0 +1,86 @@
+//! What an agent says to its hook, and the answer. All four use nearly the same JSON.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Agent, codex};
+
+/// More of a prompt than any turn's title shows.
+const PROMPT_CHARS: usize = 500;
+/// Keeps a request within the channel's limit.
+const PATCHED_FILES: usize = 50;
+
+/// Where the conversation is.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Moment {
+    /// The model has not seen the brief, or has lost it.
+    Start,
+    /// The person has sent a prompt that begins with these words.
+    Prompt(String),
+    /// The agent is about to change these files, and will call no hook if that fails.
+    BeforeChange(Vec<PathBuf>),
+    /// A tool has run.
+    AfterTool { in_subagent: bool },
+}
+
+/// What there is to say. Either text may be empty.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Tidings {
+    pub to_model: String,
+    /// One line.
+    pub to_person: String,
+}
+
+/// The parts of a hook's input that matter here.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HookCall {
+    hook_event_name: String,
+    prompt: String,
+    agent_id: Option<String>,
+    cwd: PathBuf,
+    tool_input: Value,
+    tool_response: Value,
+}
+
+impl HookCall {
+    pub fn moment(&self) -> Moment {
+        let in_subagent = self.agent_id.is_some();
+        match &*self.hook_event_name {
+            "SessionStart" | "SubagentStart" => Moment::Start,
+            "UserPromptSubmit" | "BeforeAgent" if !in_subagent => {
+                Moment::Prompt(self.prompt.trim().chars().take(PROMPT_CHARS).collect())
+            }
+            "PreToolUse" => {
+                let patch = self.tool_input["command"].as_str().unwrap_or_default();
+                let files = codex::patched_files(patch).take(PATCHED_FILES);
+                Moment::BeforeChange(files.map(|file| self.cwd.join(file)).collect())
+            }
+            _ => Moment::AfterTool { in_subagent },
+        }
+    }
+
+    pub fn answer(&self, agent: Agent, tidings: &Tidings) -> Value {
+        let mut answer = json!({});
+        if !tidings.to_person.is_empty() {
+            answer["systemMessage"] = json!(tidings.to_person);
+        }
+        let text = &tidings.to_model;
+        match self.tool_response["error"]["message"].as_str() {
+            _ if text.is_empty() => {}
+            // After a tool that failed, Gemini passes on nothing but the error.
+            Some(error) if agent == Agent::Gemini => {
+                answer["decision"] = json!("deny");
+                answer["reason"] = json!(format!("{error}\n\n{text}"));
+            }
+            _ => {
+                answer["hookSpecificOutput"] =
+                    json!({"hookEventName": self.hook_event_name, "additionalContext": text});
+            }
+        }
+        answer
+    }
+}

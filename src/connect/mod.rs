@@ -1,0 +1,101 @@
+//! Connects an agent to its session for one run: hooks that begin a turn at each prompt, and that
+//! tell the model what was refused, held or undone.
+//!
+//! Hooks are added beside the user's own, through the command line, the environment or files that
+//! only the session sees. They decide nothing, so an agent that loses them is guarded all the same.
+
+#![forbid(unsafe_code)]
+
+mod bulletin;
+mod claude;
+mod codex;
+mod gemini;
+mod hook;
+mod invocation;
+mod notice;
+mod opencode;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use crate::text::shell_word;
+pub use bulletin::Bulletin;
+pub use hook::{HookCall, Moment, Tidings};
+pub use invocation::Invocation;
+pub use notice::Notice;
+
+/// An argument that stands for the directory of [`Wiring::files`], whose path inside the session is
+/// known only later. No real argument can hold a NUL.
+pub const FILES_ARGUMENT: &str = "\0files";
+/// The name of that directory, within the channel's.
+pub const FILES_DIR: &str = "agent";
+
+/// The agent goes on without a hook that takes longer.
+const HOOK_SECONDS: u64 = 10;
+
+/// The agents that can be connected, by the names of their profiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Agent {
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+}
+
+/// The files that a connected agent needs.
+#[derive(Clone, Debug, Default)]
+pub struct Wiring {
+    /// By their names in [`FILES_DIR`].
+    pub files: Vec<(&'static str, String)>,
+    /// For an agent that looks nowhere but in the home.
+    pub in_home: Option<SessionOnly>,
+}
+
+/// A directory that the session makes for itself as scratch, so that the real home never has it.
+#[derive(Clone, Debug)]
+pub struct SessionOnly {
+    pub dir: PathBuf,
+    pub files: Vec<(&'static str, String)>,
+}
+
+impl Agent {
+    pub fn of_profile(name: &str) -> Option<Agent> {
+        clap::ValueEnum::from_str(name, false).ok()
+    }
+
+    /// Makes `invocation` call `writeward`, this program, from its hooks. An error leaves it as it was.
+    pub fn wire(
+        self,
+        invocation: &mut Invocation,
+        writeward: &Path,
+        brief: &str,
+    ) -> Result<Wiring> {
+        // Some exit codes would block the prompt or the tool, so the hook never fails.
+        let hook = |name| format!("{} hook {name} || true", shell_word(writeward));
+        match self {
+            Agent::Claude => Ok(claude::wire(invocation, &hook("claude"), brief)),
+            Agent::Codex => codex::wire(invocation, &hook("codex")),
+            Agent::Gemini => gemini::wire(invocation, &hook("gemini"), brief),
+            Agent::Opencode => opencode::wire(invocation, writeward),
+        }
+    }
+}
+
+/// A file of hooks, in the form that Claude Code and Gemini CLI share.
+fn hooks_file(events: &[&str], handler: &Value) -> String {
+    let groups = |event: &&str| (event.to_string(), json!([{"hooks": [handler]}]));
+    json!({"hooks": events.iter().map(groups).collect::<Map<_, _>>()}).to_string()
+}
+
+/// Writes `files` beneath `dir`.
+pub fn write_files(dir: &Path, files: &[(&str, String)]) -> std::io::Result<()> {
+    files.iter().try_for_each(|(name, contents)| {
+        let path = dir.join(name);
+        std::fs::create_dir_all(path.parent().unwrap_or(dir))?;
+        std::fs::write(path, contents)
+    })
+}

@@ -1,0 +1,52 @@
+//! opencode takes a plugin and instructions from its environment, and adds them to the user's.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
+use super::{FILES_DIR, Invocation, Wiring};
+
+const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
+const PLUGIN: &str = "writeward.js";
+/// With any plugin, opencode starts only once it has tried to install its own package from npm.
+/// Offline, the retries would take over a minute. The plugin takes the variable away again.
+const RETRIES: &str = "npm_config_fetch_retries";
+
+const WITHOUT_CONVERSATION: &str =
+    "agent auth completion db debug export import mcp models plug plugin
+    providers session stats uninstall upgrade -v --version -h --help";
+
+pub fn wire(invocation: &mut Invocation, writeward: &Path) -> Result<Wiring> {
+    if invocation.runs_any(WITHOUT_CONVERSATION) {
+        return Ok(Wiring::default());
+    }
+    let given = invocation.variable(SETTINGS);
+    let mut settings: Map<String, Value> =
+        serde_json::from_slice(given.map_or(b"{}", |it| it.as_encoded_bytes()))
+            .with_context(|| format!("{SETTINGS} is not plain JSON"))?;
+    let plugin = format!("{{env:WRITEWARD_CHANNEL}}/{FILES_DIR}/{PLUGIN}");
+    for (key, file) in [
+        ("plugin", &*plugin),
+        ("instructions", "{env:WRITEWARD_BRIEF}"),
+    ] {
+        let list = settings.entry(key).or_insert(json!([])).as_array_mut();
+        list.with_context(|| format!("{key} in {SETTINGS} is not a list"))?
+            .push(file.into());
+    }
+    invocation.set(SETTINGS, Value::from(settings).to_string());
+    let borrowed = invocation.variable(RETRIES).is_none().then_some(RETRIES);
+    if borrowed.is_some() {
+        invocation.set(RETRIES, "0".to_owned());
+    }
+    let setup = json!({
+        "program": writeward.to_string_lossy(),
+        "timeout": super::HOOK_SECONDS * 1000,
+        "borrowed": borrowed,
+    });
+    let source = format!("const setup = {setup}\n{}", include_str!("opencode.js"));
+    Ok(Wiring {
+        files: vec![(PLUGIN, source)],
+        in_home: None,
+    })
+}
