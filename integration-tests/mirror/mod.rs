@@ -7,6 +7,7 @@ mod model;
 mod posix;
 mod resources;
 mod sqlite;
+mod stalls;
 
 use crate::fixture::{Session, World, eventually, quote};
 

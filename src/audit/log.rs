@@ -75,8 +75,8 @@ impl Log {
     }
 
     /// Remembers, for the summary, a fault that the session carries on through.
-    pub fn note_trouble(&self, trouble: &'static str) {
-        self.0.lock().tally.troubles.insert(trouble);
+    pub fn note_trouble(&self, trouble: impl Into<String>) {
+        self.0.lock().tally.troubles.insert(trouble.into());
     }
 
     /// Writes the counts that are still open, and sums up the session.

@@ -26,7 +26,7 @@ pub struct Tally {
     /// How many records could not be written, and the first cause.
     pub unwritten: Option<(u64, String)>,
     /// Faults that the session carried on through.
-    pub troubles: BTreeSet<&'static str>,
+    pub troubles: BTreeSet<String>,
     rows: FxHashMap<u64, usize>,
     hasher: RandomState,
 }

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::Result;
 use nix::fcntl::OFlag;
@@ -31,6 +31,13 @@ pub trait Disk: Send + Sync {
     ///
     /// For a directory, this is also the place where changes from outside would happen.
     fn locate<'p>(&self, path: &'p Path) -> Result<Cow<'p, Path>>;
+
+    /// Other real directories in which a change to a name changes that name in `directory`.
+    ///
+    /// One may be missing, if its own parent is among those of `directory`'s parent.
+    fn also_watched(&self, _directory: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// A regular file must have the identity of the file that [`Disk::open`] gives.
     fn stat(&self, path: &Path) -> Result<Stat> {

@@ -175,6 +175,10 @@ impl Disk for View {
         }
     }
 
+    fn also_watched(&self, directory: &Path) -> Vec<PathBuf> {
+        self.disk.also_watched(directory)
+    }
+
     fn stat(&self, path: &Path) -> Result<Stat> {
         self.stat_scratch(path)
             .unwrap_or_else(|| self.disk.stat(path))

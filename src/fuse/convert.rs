@@ -1,5 +1,6 @@
 //! Between fuser's types and the mirror's.
 
+use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
@@ -7,9 +8,10 @@ use fuser::{
     ReplyEmpty, ReplyEntry, ReplyWrite, ReplyXattr, TimeOrNow,
 };
 use nix::errno::Errno;
+use nix::sys::statvfs::Statvfs;
 use nix::sys::time::TimeSpec;
 
-use crate::mirror::{Attributes, Entry, Loan};
+use crate::mirror::{Attributes, Entry, Listed, Loan};
 use crate::sys::fs::{Kind, RenameMode, Stat, Time};
 
 /// No id is reused while the kernel holds it, so one generation is enough.
@@ -57,6 +59,18 @@ fn entry_attr(entry: &Entry) -> FileAttr {
         ino: INodeNo(entry.node),
         ..file_attr(&entry.attributes.stat)
     }
+}
+
+/// fuser cannot list a name without attributes. With an impossible size, the kernel takes the name
+/// alone and forgets the node.
+pub(super) fn listed_attr(listed: &Listed) -> FileAttr {
+    let name_alone = || FileAttr {
+        ino: INodeNo(listed.inode),
+        size: u64::MAX,
+        kind: file_type(listed.kind),
+        ..file_attr(&Stat::default())
+    };
+    listed.entry.as_ref().map_or_else(name_alone, entry_attr)
 }
 
 fn system_time(time: Time) -> SystemTime {
@@ -141,6 +155,22 @@ respond!(ReplyEntry, Entry, |reply, entry| reply.entry_with_ttls(
     GENERATION
 ));
 respond!(fuser::ReplyData, &[u8], |reply, data| reply.data(data));
+respond!(fuser::ReplyData, OsString, |reply, text| reply
+    .data(text.as_encoded_bytes()));
+respond!(fuser::ReplyDirectoryPlus, (), |reply, ()| reply.ok());
+respond!(fuser::ReplyStatfs, Statvfs, |reply, volume| {
+    #[allow(clippy::useless_conversion)] // The counts are narrower on macOS.
+    reply.statfs(
+        volume.blocks().into(),
+        volume.blocks_free().into(),
+        volume.blocks_available().into(),
+        volume.files().into(),
+        volume.files_free().into(),
+        volume.block_size() as u32,
+        volume.name_max() as u32,
+        volume.fragment_size() as u32,
+    );
+});
 respond!(fuser::ReplyLseek, i64, |reply, offset| reply.offset(offset));
 respond!(fuser::ReplyDirectory, (), |reply, ()| reply.ok());
 respond!(fuser::ReplyOpen, Handed, |reply, handed| {

@@ -1,27 +1,23 @@
 //! Translates fuser's calls and replies, and nothing more.
 
 mod convert;
+mod device;
 mod kernel;
-mod listing;
 mod notifier;
 mod requests;
-mod turns;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 use fuser::{Config, MountOption, Session};
 
-use crate::mirror::Mirror;
+use crate::mirror::{self, Mirror};
+use device::Device;
 use notifier::Notifier;
 use requests::Requests;
-use turns::Turns;
-
-/// The workers' connection to the kernel. It is set before they start.
-type Device = Arc<OnceLock<OwnedFd>>;
 
 /// How many unused devices `serve` needs: one for each courier.
 #[cfg(target_os = "linux")]
@@ -61,20 +57,15 @@ fn start(
     spares: Vec<OwnedFd>,
     connect: impl FnOnce(Requests, Config) -> std::io::Result<Session<Requests>>,
 ) -> Result<Served> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut config = Config::default();
-    // A worker may wait for the disk, so a small machine gets more of them than it has cores.
-    config.n_threads = Some(cores.clamp(4, 16));
-    let device = Device::default();
-    // Polling needs a second core.
-    let turns = Turns::new((cfg!(target_os = "linux") && cores > 1).then(|| device.clone()));
-    let session = connect(Requests::new(mirror.clone(), device.clone(), turns), config)?;
-    let _ = device.set(session.as_fd().try_clone_to_owned()?);
+    config.n_threads = Some(mirror::worker_count());
+    let session = connect(Requests::new(mirror.clone()), config)?;
+    let device = Device(session.as_fd().try_clone_to_owned()?);
     let notifier = Notifier::new(session.notifier(), session.as_fd().as_raw_fd(), spares)
         .context("cannot start a thread")?;
     let warning = notifier.warning();
     mirror
-        .attach(Box::new(notifier))
+        .attach(Box::new(notifier), Box::new(device))
         .context("cannot start a thread")?;
     let workers = std::thread::Builder::new()
         .name("fuse".into())

@@ -97,10 +97,12 @@ impl KernelCache for Notifier {
         });
     }
 
-    fn await_contents(&self) {
-        let (done, wait) = sync_channel::<()>(0);
-        self.send(&self.contents, move |_| drop(done));
-        let _ = wait.recv();
+    fn after_contents(&self, then: Box<dyn FnOnce() + Send>) {
+        self.send(&self.contents, |_| then());
+    }
+
+    fn after_names(&self, then: Box<dyn FnOnce() + Send>) {
+        self.send(&self.names, |_| then());
     }
 
     fn store(&self, node: NodeId, contents: &[u8]) -> bool {

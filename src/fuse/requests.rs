@@ -2,11 +2,9 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use fuser::{
     AccessFlags, BsdFileFlags, CopyFileRangeFlags, FileHandle, Filesystem, FopenFlags, INodeNo,
@@ -16,55 +14,45 @@ use fuser::{
 };
 use nix::fcntl::OFlag;
 
-use super::Device;
 use super::convert::{
-    GENERATION, Respond, error, file_attr, file_type, rename_mode, respond_sized, time_spec,
+    GENERATION, Respond, error, file_attr, file_type, listed_attr, rename_mode, respond_sized,
+    time_spec,
 };
 use super::kernel::Kernel;
-use super::listing::Listing;
-use super::turns::Turns;
 use crate::gate::{Attribute, NewMode, Operation, Requester, Stop};
-use crate::mirror::{Found, Lock, LockRequest, Mirror};
+use crate::mirror::{Call, Found, Lock, LockRequest, Mirror};
 use crate::sys::fs::Stat;
 use crate::sys::fs::lock::{Mode, Range};
 
 pub(super) struct Requests {
     mirror: Arc<Mirror>,
     kernel: Kernel,
-    device: Device,
-    turns: Turns,
 }
 
 impl Requests {
-    pub fn new(mirror: Arc<Mirror>, device: Device, turns: Turns) -> Self {
+    pub fn new(mirror: Arc<Mirror>) -> Self {
         Self {
             mirror,
             kernel: Kernel::default(),
-            device,
-            turns,
         }
     }
 
-    /// Runs a change. If the gate has a question, the reply waits for the answer and no worker does.
-    fn change<T, R, F>(&self, request: &Request, reply: R, attempt: F)
-    where
-        R: Respond<T> + Send + 'static,
-        F: Fn(&Mirror, &Requester) -> Result<T, Stop> + Send + 'static,
-    {
-        let who = requester(request);
-        match attempt(&self.mirror, &who) {
-            Err(Stop::Ask(question)) => {
-                let mirror = self.mirror.clone();
-                self.mirror.gate().ask(*question, move |answer| {
-                    let who = Requester {
-                        answer: Some(answer),
-                        ..who
-                    };
-                    reply.respond(attempt(&mirror, &who).map_err(Stop::errno));
-                });
-            }
-            done => reply.respond(done.map_err(Stop::errno)),
-        }
+    fn answer<T>(
+        &self,
+        request: &Request,
+        reply: impl Respond<T> + Send + 'static,
+        work: impl FnOnce(&Mirror) -> nix::Result<T> + Send + 'static,
+    ) {
+        (self.mirror).serve(call(request), |mirror| reply.respond(work(mirror)));
+    }
+
+    fn change<T>(
+        &self,
+        call: Call,
+        reply: impl Respond<T> + Send + 'static,
+        attempt: impl Fn(&Mirror, &Requester) -> Result<T, Stop> + Send + 'static,
+    ) {
+        (self.mirror).change(call, attempt, |outcome| reply.respond(outcome));
     }
 
     fn make(
@@ -76,8 +64,8 @@ impl Requests {
         reply: ReplyEntry,
     ) {
         let name = name.to_owned();
-        self.change(request, reply, move |mirror, who| {
-            mirror.make(who, (parent.0, &name), operation)
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.entries.make(who, (parent.0, &name), operation)
         });
     }
 
@@ -90,24 +78,32 @@ impl Requests {
         reply: ReplyEmpty,
     ) {
         let name = name.to_owned();
-        self.change(request, reply, move |mirror, who| {
-            mirror.remove(who, (parent.0, &name), operation)
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.entries.remove(who, (parent.0, &name), operation)
         });
     }
 
     fn lock(&self, request: &Request, lock: LockRequest, wait: bool, reply: ReplyEmpty) {
-        self.mirror
-            .lock(request.request_id().0, lock, wait, |result| {
-                reply.respond(result)
-            });
+        let call = call(request);
+        self.mirror.serve(call, move |mirror| {
+            (mirror.locks).lock(call.id, lock, wait, |outcome| reply.respond(outcome));
+        });
     }
 }
 
-fn requester(request: &Request) -> Requester {
-    Requester {
+fn call(request: &Request) -> Call {
+    Call {
+        id: request.request_id().0,
         thread: request.pid(),
-        request: request.request_id().0,
-        ..Requester::default()
+        may_overtake: false,
+    }
+}
+
+/// For the requests with which a caller begins on its next file.
+fn early_call(request: &Request) -> Call {
+    Call {
+        may_overtake: true,
+        ..call(request)
     }
 }
 
@@ -138,25 +134,28 @@ impl Filesystem for Requests {
     }
 
     fn interrupt(&self, _: &Request, id: RequestId) -> Result<(), fuser::Errno> {
-        self.mirror.interrupt(id.0);
-        Ok(())
+        // After EAGAIN fuser asks again a little later, for as long as the request lasts.
+        let is_settled = self.mirror.interrupt(id.0);
+        is_settled.then_some(()).ok_or(fuser::Errno::EAGAIN)
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _turn = self.turns.take_first(request.pid());
-        match self.mirror.lookup(request.pid(), parent.0, name) {
-            Ok(Found::Entry(entry)) => reply.succeed(entry),
-            // Node 0 is a "no" that Linux may cache.
-            Ok(Found::Nothing(ttl)) if cfg!(target_os = "linux") => {
-                reply.entry(&ttl, &file_attr(&Stat::default()), GENERATION)
+        let call = early_call(request);
+        self.mirror.serve_with(call, name, move |mirror, name| {
+            match mirror.lookups.lookup(call.thread, (parent.0, name)) {
+                Ok(Found::Entry(entry)) => reply.succeed(entry),
+                // Node 0 is a "no" that Linux may cache.
+                Ok(Found::Nothing(ttl)) if cfg!(target_os = "linux") => {
+                    reply.entry(&ttl, &file_attr(&Stat::default()), GENERATION)
+                }
+                Ok(Found::Nothing(_)) => reply.error(fuser::Errno::ENOENT),
+                Err(errno) => reply.error(error(errno)),
             }
-            Ok(Found::Nothing(_)) => reply.error(fuser::Errno::ENOENT),
-            Err(errno) => reply.error(error(errno)),
-        }
+        });
     }
 
     fn forget(&self, _: &Request, node: INodeNo, count: u64) {
-        self.mirror.forget(node.0, count);
+        self.mirror.lookups.forget(node.0, count);
     }
 
     fn getattr(
@@ -166,11 +165,11 @@ impl Filesystem for Requests {
         handle: Option<FileHandle>,
         reply: ReplyAttr,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(
-            self.mirror
-                .attributes(node.0, handle.map(|handle| handle.0)),
-        );
+        self.answer(request, reply, move |mirror| {
+            mirror
+                .lookups
+                .attributes(node.0, handle.map(|handle| handle.0))
+        });
     }
 
     fn setattr(
@@ -192,7 +191,6 @@ impl Filesystem for Requests {
         _kill_set_id: bool,
         reply: ReplyAttr,
     ) {
-        let _turn = self.turns.take(request.pid());
         // Truncating sets the time by itself.
         let mtime = mtime.filter(|time| size.is_none() || *time != TimeOrNow::Now);
         let changes = [
@@ -208,17 +206,15 @@ impl Filesystem for Requests {
             changes.into_iter().flatten().collect(),
             handle.map(|handle| handle.0),
         );
-        self.change(request, reply, move |mirror, who| {
-            mirror.set(who, node.0, handle, &changes)
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.files.set(who, node.0, handle, &changes)
         });
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        let _turn = self.turns.take(request.pid());
-        match self.mirror.read_link(node.0) {
-            Ok(target) => reply.data(target.as_bytes()),
-            Err(errno) => reply.error(error(errno)),
-        }
+        self.answer(request, reply, move |mirror| {
+            mirror.inspection.read_link(node.0)
+        });
     }
 
     fn mknod(
@@ -232,7 +228,6 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        let _turn = self.turns.take(request.pid());
         self.make(
             request,
             parent,
@@ -254,7 +249,6 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        let _turn = self.turns.take(request.pid());
         self.make(
             request,
             parent,
@@ -275,10 +269,9 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        let _turn = self.turns.take(request.pid());
         let (name, target) = (name.to_owned(), target.to_owned());
-        self.change(request, reply, move |mirror, who| {
-            mirror.make(
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.entries.make(
                 who,
                 (parent.0, &name),
                 Operation::Symlink { target: &target },
@@ -287,12 +280,10 @@ impl Filesystem for Requests {
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.turns.take(request.pid());
         self.remove(request, parent, name, Operation::Unlink, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.turns.take(request.pid());
         self.remove(request, parent, name, Operation::Rmdir, reply);
     }
 
@@ -307,10 +298,9 @@ impl Filesystem for Requests {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
-        self.change(request, reply, move |mirror, who| {
-            mirror.rename(
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.entries.rename(
                 who,
                 (parent.0, &name),
                 (new_parent.0, &new_name),
@@ -327,18 +317,16 @@ impl Filesystem for Requests {
         name: &OsStr,
         reply: ReplyEntry,
     ) {
-        let _turn = self.turns.take(request.pid());
         let name = name.to_owned();
-        self.change(request, reply, move |mirror, who| {
-            mirror.link(who, node.0, (parent.0, &name))
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.entries.link(who, node.0, (parent.0, &name))
         });
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let _turn = self.turns.take_first(request.pid());
         let (kernel, flags) = (self.kernel, OFlag::from_bits_retain(flags.0));
-        self.change(request, reply, move |mirror, who| {
-            Ok(kernel.hand(mirror.open(who, node.0, flags)?, flags))
+        self.change(early_call(request), reply, move |mirror, who| {
+            Ok(kernel.hand(mirror.files.open(who, node.0, flags)?, flags))
         });
     }
 
@@ -354,11 +342,12 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let _turn = self.turns.take(request.pid());
         let (kernel, name, flags) = (self.kernel, name.to_owned(), OFlag::from_bits_retain(flags));
-        self.change(request, reply, move |mirror, who| {
+        self.change(call(request), reply, move |mirror, who| {
             let (entry, opened) =
-                mirror.create(who, parent.0, &name, flags, NewMode { mode, umask })?;
+                mirror
+                    .files
+                    .create(who, (parent.0, &name), flags, NewMode { mode, umask })?;
             Ok((entry, kernel.hand(opened, flags)))
         });
     }
@@ -374,15 +363,12 @@ impl Filesystem for Requests {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let _turn = self.turns.take(request.pid());
-        let flags = OFlag::from_bits_retain(flags);
-        let created = self.mirror.create_unnamed(
-            &requester(request),
-            parent.0,
-            flags,
-            NewMode { mode, umask },
-        );
-        reply.respond(created.map(|(entry, opened)| (entry, self.kernel.hand(opened, flags))));
+        let (kernel, flags) = (self.kernel, OFlag::from_bits_retain(flags));
+        self.change(call(request), reply, move |mirror, who| {
+            let mode = NewMode { mode, umask };
+            let (entry, opened) = mirror.files.create_unnamed(who, parent.0, flags, mode)?;
+            Ok((entry, kernel.hand(opened, flags)))
+        });
     }
 
     fn read(
@@ -396,14 +382,15 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let _turn = self.turns.take(request.pid());
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(buffer.len().max(size as usize), 0);
-            let filled = self
-                .mirror
-                .read(handle.0, offset, &mut buffer[..size as usize]);
-            reply.respond(filled.map(|filled| &buffer[..filled]));
+        self.mirror.serve(call(request), move |mirror| {
+            BUFFER.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(size as usize), 0);
+                let filled = mirror
+                    .files
+                    .read(handle.0, offset, &mut buffer[..size as usize]);
+                reply.respond(filled.map(|filled| &buffer[..filled]));
+            });
         });
     }
 
@@ -419,13 +406,16 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let _turn = self.turns.take(request.pid());
         let append =
             flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
-        reply.respond(
-            self.mirror
-                .write(request.pid(), handle.0, offset, data, append),
-        );
+        let call = call(request);
+        self.mirror.serve_with(call, data, move |mirror, data| {
+            reply.respond(
+                mirror
+                    .files
+                    .write(call.thread, handle.0, offset, data, append),
+            );
+        });
     }
 
     fn flush(
@@ -436,13 +426,14 @@ impl Filesystem for Requests {
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(self.mirror.flush(handle.0, owner.0));
+        self.answer(request, reply, move |mirror| {
+            mirror.files.flush(handle.0, owner.0)
+        });
     }
 
     fn release(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
@@ -450,11 +441,7 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let mirror = self.mirror.clone();
-        self.turns.postpone(move || {
-            mirror.release(handle.0);
-            reply.ok();
-        });
+        self.mirror.release(call(request), handle.0, || reply.ok());
     }
 
     fn fsync(
@@ -465,8 +452,9 @@ impl Filesystem for Requests {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(self.mirror.sync(handle.0, data_only));
+        self.answer(request, reply, move |mirror| {
+            mirror.files.sync(handle.0, data_only)
+        });
     }
 
     /// After ENOSYS the kernel opens directories by itself, and caches their listings.
@@ -485,12 +473,15 @@ impl Filesystem for Requests {
         from: u64,
         mut reply: ReplyDirectory,
     ) {
-        let _turn = self.turns.take(request.pid());
-        let listed = self.mirror.list(node.0, from, false, &mut |name, listed| {
-            let (inode, kind) = (INodeNo(listed.inode), file_type(listed.kind));
-            !reply.add(inode, listed.next, kind, name)
+        self.mirror.serve(call(request), move |mirror| {
+            let listed = mirror
+                .listings
+                .list(node.0, from, false, &mut |name, listed| {
+                    let (inode, kind) = (INodeNo(listed.inode), file_type(listed.kind));
+                    !reply.add(inode, listed.next, kind, name)
+                });
+            reply.respond(listed);
         });
-        reply.respond(listed);
     }
 
     fn readdirplus(
@@ -501,22 +492,24 @@ impl Filesystem for Requests {
         from: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let _turn = self.turns.take(request.pid());
-        let (mut listing, blank) = (
-            Listing::new(request.request_id().0),
-            file_attr(&Stat::default()),
-        );
-        let listed = self.mirror.list(node.0, from, true, &mut |name, listed| {
-            // Only fuser's reply knows how much the kernel takes.
-            let has_room = !reply.add(blank.ino, 0, name, &Duration::ZERO, &blank, GENERATION);
-            if has_room {
-                listing.push(name, listed);
-            }
-            has_room
+        self.mirror.serve(call(request), move |mirror| {
+            let listed = mirror
+                .listings
+                .list(node.0, from, true, &mut |name, listed| {
+                    let ttls = listed.entry.map(|entry| (entry.attributes.ttl, entry.ttl));
+                    let ((attr_ttl, ttl), attr) = (ttls.unwrap_or_default(), listed_attr(listed));
+                    !reply.add_with_ttls(
+                        attr.ino,
+                        listed.next,
+                        name,
+                        &attr_ttl,
+                        &ttl,
+                        &attr,
+                        GENERATION,
+                    )
+                });
+            reply.respond(listed);
         });
-        let sent = listed.and_then(|()| listing.send(self.device.wait().as_fd()));
-        // fuser must reply too, which the kernel ignores if it has had its answer.
-        reply.error(error(sent.err().unwrap_or(nix::errno::Errno::EIO)));
     }
 
     fn fsyncdir(
@@ -527,26 +520,15 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(self.mirror.sync_directory(node.0));
+        self.answer(request, reply, move |mirror| {
+            mirror.inspection.sync_directory(node.0)
+        });
     }
 
-    #[allow(clippy::useless_conversion)] // The counts are narrower on macOS.
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        let _turn = self.turns.take(request.pid());
-        match self.mirror.statfs(node.0) {
-            Ok(volume) => reply.statfs(
-                volume.blocks().into(),
-                volume.blocks_free().into(),
-                volume.blocks_available().into(),
-                volume.files().into(),
-                volume.files_free().into(),
-                volume.block_size() as u32,
-                volume.name_max() as u32,
-                volume.fragment_size() as u32,
-            ),
-            Err(errno) => reply.error(error(errno)),
-        }
+        self.answer(request, reply, move |mirror| {
+            mirror.inspection.statfs(node.0)
+        });
     }
 
     fn setxattr(
@@ -559,10 +541,9 @@ impl Filesystem for Requests {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
         let (name, value) = (name.to_owned(), value.to_owned());
-        self.change(request, reply, move |mirror, who| {
-            mirror.set_xattr(
+        self.change(call(request), reply, move |mirror, who| {
+            mirror.files.set_xattr(
                 who,
                 node.0,
                 Attribute::Xattr {
@@ -575,10 +556,11 @@ impl Filesystem for Requests {
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.turns.take(request.pid());
         let name = name.to_owned();
-        self.change(request, reply, move |mirror, who| {
-            mirror.set_xattr(who, node.0, Attribute::NoXattr { name: &name })
+        self.change(call(request), reply, move |mirror, who| {
+            mirror
+                .files
+                .set_xattr(who, node.0, Attribute::NoXattr { name: &name })
         });
     }
 
@@ -590,23 +572,29 @@ impl Filesystem for Requests {
         room: u32,
         reply: ReplyXattr,
     ) {
-        let _turn = self.turns.take(request.pid());
-        respond_sized(reply, room, |value| {
-            self.mirror.get_xattr(request.pid(), node.0, name, value)
+        let call = call(request);
+        self.mirror.serve_with(call, name, move |mirror, name| {
+            respond_sized(reply, room, |value| {
+                mirror
+                    .inspection
+                    .get_xattr(call.thread, node.0, name, value)
+            });
         });
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        let _turn = self.turns.take(request.pid());
-        respond_sized(reply, room, |names| self.mirror.list_xattrs(node.0, names));
+        self.mirror.serve(call(request), move |mirror| {
+            respond_sized(reply, room, |names| {
+                mirror.inspection.list_xattrs(node.0, names)
+            });
+        });
     }
 
     fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(self.mirror.access(
-            node.0,
-            nix::unistd::AccessFlags::from_bits_truncate(wanted.bits()),
-        ));
+        let wanted = nix::unistd::AccessFlags::from_bits_truncate(wanted.bits());
+        self.answer(request, reply, move |mirror| {
+            mirror.inspection.access(node.0, wanted)
+        });
     }
 
     fn getlk(
@@ -621,15 +609,16 @@ impl Filesystem for Requests {
         pid: u32,
         reply: ReplyLock,
     ) {
-        let _turn = self.turns.take(request.pid());
-        match self
-            .mirror
-            .test_lock(&range_lock(handle, owner, (start, end), mode, pid))
-        {
-            Ok(Some((found, pid))) => reply.locked(found.start, found.end, found.mode.raw(), pid),
-            Ok(None) => reply.locked(start, end, Mode::Unlocked.raw(), 0),
-            Err(errno) => reply.error(error(errno)),
-        }
+        let wanted = range_lock(handle, owner, (start, end), mode, pid);
+        self.mirror.serve(call(request), move |mirror| {
+            match mirror.locks.test(&wanted) {
+                Ok(Some((found, pid))) => {
+                    reply.locked(found.start, found.end, found.mode.raw(), pid)
+                }
+                Ok(None) => reply.locked(start, end, Mode::Unlocked.raw(), 0),
+                Err(errno) => reply.error(error(errno)),
+            }
+        });
     }
 
     fn setlk(
@@ -645,7 +634,6 @@ impl Filesystem for Requests {
         wait: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
         self.lock(
             request,
             range_lock(handle, owner, (start, end), mode, pid),
@@ -665,7 +653,6 @@ impl Filesystem for Requests {
         wait: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
         let lock = Lock::WholeFile(Mode::from_raw(mode));
         self.lock(
             request,
@@ -690,11 +677,12 @@ impl Filesystem for Requests {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(
-            self.mirror
-                .allocate(request.pid(), handle.0, mode, offset, length),
-        );
+        let thread = request.pid();
+        self.answer(request, reply, move |mirror| {
+            mirror
+                .files
+                .allocate(thread, handle.0, mode, offset, length)
+        });
     }
 
     fn lseek(
@@ -706,8 +694,9 @@ impl Filesystem for Requests {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        let _turn = self.turns.take(request.pid());
-        reply.respond(self.mirror.seek(handle.0, offset, whence));
+        self.answer(request, reply, move |mirror| {
+            mirror.files.seek(handle.0, offset, whence)
+        });
     }
 
     fn copy_file_range(
@@ -723,14 +712,12 @@ impl Filesystem for Requests {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
-        let _turn = self.turns.take(request.pid());
         // The reply counts bytes in 32 bits.
-        let length = length.min(1 << 30) as usize;
-        reply.respond(self.mirror.copy_range(
-            request.pid(),
-            (source.0, read_at),
-            (target.0, write_at),
-            length,
-        ));
+        let (thread, length) = (request.pid(), length.min(1 << 30) as usize);
+        self.answer(request, reply, move |mirror| {
+            mirror
+                .files
+                .copy_range(thread, (source.0, read_at), (target.0, write_at), length)
+        });
     }
 }

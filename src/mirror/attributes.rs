@@ -34,10 +34,10 @@ pub struct Entry {
 
 /// A digest of all that changes when a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp(u64);
+pub(super) struct Fingerprint(u64);
 
-impl Stamp {
-    /// Equal to no file's stamp.
+impl Fingerprint {
+    /// Equal to no file's fingerprint.
     pub const UNKNOWN: Self = Self(0);
 
     pub fn of(stat: &Stat) -> Self {
@@ -54,7 +54,7 @@ impl Stamp {
         Self(FxBuildHasher.hash_one(parts) | 1)
     }
 
-    /// The stamp, unless a second change could still come within the same tick of the disk's clock.
+    /// The fingerprint, unless a second change could still come within the same tick of the disk's clock.
     pub fn settled(stat: &Stat) -> Self {
         let tick_millis = if stat.ctime.nanos == 0 { 2000 } else { 20 };
         let changed =

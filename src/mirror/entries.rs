@@ -1,111 +1,99 @@
 //! Requests that make, move and remove names.
 
-use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::nodes::Nodes;
-use super::{Entry, Mirror, NodeId};
+use super::claims::{Intent, Target};
+use super::coherence::Errand;
+use super::lookups::Lookups;
+use super::nodes::Place;
+use super::tree::Tree;
+use super::{Entry, NodeId};
 use crate::audit::Op;
 use crate::disk::Disk;
 use crate::gate::{Contents, Operation, Request, Requester, Route, Stop};
 use crate::sys::fs::{self, RenameMode, Stat};
 
-/// A name in a directory.
-type Place<'a> = (NodeId, &'a OsStr);
+pub struct Entries {
+    tree: Arc<Tree>,
+    lookups: Arc<Lookups>,
+}
 
-impl Mirror {
-    /// Makes a directory, symlink, FIFO, socket or empty file.
-    pub fn make(
-        &self,
-        who: &Requester,
-        (parent, name): Place,
-        operation: Operation,
-    ) -> Result<Entry, Stop> {
-        let _still = self.paths.read();
-        let path = self.nodes.lock().child_path(parent, name)?;
-        let permit = self
-            .gate
-            .admit(Request::new(who, &path, operation), &self.view)?;
-        self.view.apply(&permit)?;
-        Ok(self.enter_new(parent, name, self.view.stat(&path)?)?)
+/// One end of a rename.
+#[derive(Clone, Copy)]
+struct End<'a> {
+    place: Place<'a>,
+    path: &'a Path,
+    node: Option<NodeId>,
+    real: Option<Stat>,
+}
+
+impl Entries {
+    pub(super) fn new(tree: Arc<Tree>, lookups: Arc<Lookups>) -> Self {
+        Self { tree, lookups }
     }
 
-    /// The disk may have given the new entry the inode number of the last one with its name.
-    pub(super) fn enter_new(&self, parent: NodeId, name: &OsStr, real: Stat) -> nix::Result<Entry> {
-        let mut nodes = self.nodes.lock();
-        nodes.child(parent, name).inspect(|old| nodes.detach(*old));
-        drop(nodes);
-        self.enter(parent, name, real)
+    /// Makes a directory, symlink, FIFO, socket or empty file.
+    pub fn make(&self, who: &Requester, place: Place, operation: Operation) -> Result<Entry, Stop> {
+        let Tree { gate, view, .. } = &*self.tree;
+        let claim = self.tree.claim([(Intent::Change, place.into())])?;
+        let permit = gate.admit(Request::new(who, claim.path(), operation), view)?;
+        view.apply(&permit)?;
+        Ok(self.lookups.enter_new(place, view.stat(claim.path())?)?)
     }
 
     /// `operation` is `Unlink` or `Rmdir`.
-    pub fn remove(
-        &self,
-        who: &Requester,
-        (parent, name): Place,
-        operation: Operation,
-    ) -> Result<(), Stop> {
-        let _still = self.paths.read();
-        let nodes = self.nodes.lock();
-        let (path, id) = (nodes.child_path(parent, name)?, nodes.child(parent, name));
-        let (in_use, pinned) = (is_in_use(&nodes, id), is_pinned(&nodes, id));
-        drop(nodes);
-        let last = self.view.stat(&path)?;
-        let permit = self.gate.admit(
-            Request {
-                in_use,
-                ..Request::new(who, &path, operation)
-            },
-            &self.view,
-        )?;
-        if pinned {
+    pub fn remove(&self, who: &Requester, place: Place, operation: Operation) -> Result<(), Stop> {
+        let Tree {
+            gate, view, nodes, ..
+        } = &*self.tree;
+        let claim = self.tree.claim([(Intent::Change, place.into())])?;
+        let id = nodes.child(place.0, place.1);
+        let last = view.stat(claim.path())?;
+        let request = Request {
+            in_use: nodes.is_in_use(id),
+            ..Request::new(who, claim.path(), operation)
+        };
+        let permit = gate.admit(request, view)?;
+        if nodes.is_pinned(id) {
             return Err(Errno::EBUSY.into());
         }
-        self.view.apply(&permit)?;
-        bury(&mut self.nodes.lock(), id, Some(last));
+        view.apply(&permit)?;
+        nodes.bury(id, Some(last));
         Ok(())
     }
 
-    pub fn link(&self, who: &Requester, id: NodeId, (parent, name): Place) -> Result<Entry, Stop> {
-        let _still = self.paths.read();
-        let nodes = self.nodes.lock();
-        let (from, to) = (nodes.path(id), nodes.child_path(parent, name)?);
-        drop(nodes);
-        let Ok(from) = from else {
-            return self.name_unnamed(who, id, (parent, name), &to);
-        };
-        let subject = self.view.stat(&from)?;
-        let request = Request::new(who, &from, Operation::Link { to: &to }).on(&subject);
-        self.view.apply(&self.gate.admit(request, &self.view)?)?;
-        let linked = self.view.stat(&to)?;
-        if linked.is_shared() {
-            let mut nodes = self.nodes.lock();
-            nodes.adopt(id, &linked);
-            nodes.mark_shared(id);
+    pub fn link(&self, who: &Requester, id: NodeId, place: Place) -> Result<Entry, Stop> {
+        let Tree {
+            gate, view, nodes, ..
+        } = &*self.tree;
+        if nodes.path(id).is_err() {
+            return self.name_unnamed(who, id, place);
         }
-        self.drop_attributes(id);
-        Ok(self.enter_new(parent, name, linked)?)
+        let ends = [Target::Node(id), place.into()];
+        let claim = self.tree.claim(ends.map(|end| (Intent::Change, end)))?;
+        let [from, to] = claim.paths();
+        let subject = view.stat(from)?;
+        let request = Request::new(who, from, Operation::Link { to }).on(&subject);
+        view.apply(&gate.admit(request, view)?)?;
+        let linked = view.stat(to)?;
+        if linked.is_shared() {
+            nodes.adopt(id, &linked);
+        }
+        self.tree.cache.drop_attributes(id);
+        Ok(self.lookups.enter_new(place, linked)?)
     }
 
     /// A file from `O_TMPFILE` meets the gate here. A copy lands, and its descriptors follow.
-    fn name_unnamed(
-        &self,
-        who: &Requester,
-        id: NodeId,
-        (parent, name): Place,
-        to: &Path,
-    ) -> Result<Entry, Stop> {
-        let handle = self
-            .nodes
-            .lock()
-            .get(id)?
-            .open
-            .first()
-            .cloned()
-            .ok_or(Errno::ESTALE)?;
+    fn name_unnamed(&self, who: &Requester, id: NodeId, place: Place) -> Result<Entry, Stop> {
+        let Tree {
+            gate, view, nodes, ..
+        } = &*self.tree;
+        let claim = self.tree.claim([(Intent::Change, place.into())])?;
+        let handle = nodes.read(id, |node| node.open.first().cloned())?;
+        let handle = handle.ok_or(Errno::ESTALE)?;
         let source = fs::reopen(&handle.backing.read().file, nix::fcntl::OFlag::O_RDONLY)?;
         let like = fs::fstat(&source)?;
         if like.links != 0 {
@@ -118,15 +106,12 @@ impl Mirror {
         };
         let request = Request {
             op: Op::Link,
-            ..Request::new(who, to, operation)
+            ..Request::new(who, claim.path(), operation)
         };
-        self.view.apply(&self.gate.admit(request, &self.view)?)?;
-        let real = self.view.stat(to)?;
-        let mut nodes = self.nodes.lock();
-        nodes.adopt(id, &real);
-        nodes.attach(id, parent, name);
-        nodes.refer(id, &real)?;
-        Ok(self.entry(&nodes, parent, id, &real))
+        view.apply(&gate.admit(request, view)?)?;
+        let real = view.stat(claim.path())?;
+        nodes.name(id, place, &real)?;
+        Ok(self.lookups.entry(id, &real)?)
     }
 
     pub fn rename(
@@ -136,100 +121,93 @@ impl Mirror {
         to: Place,
         mode: RenameMode,
     ) -> Result<(), Stop> {
-        let still = self.paths.read();
-        if self.try_rename(who, from, to, mode, false)?.is_some() {
-            return Ok(());
+        let Tree { view, nodes, .. } = &*self.tree;
+        let mut intents = [Intent::Change; 2];
+        // Only a look at the disk tells whether directories move, and which ones to claim whole.
+        loop {
+            let claim = (self.tree).claim([(intents[0], from.into()), (intents[1], to.into())])?;
+            let [from_path, to_path] = claim.paths();
+            let source = End {
+                place: from,
+                path: from_path,
+                node: nodes.child(from.0, from.1),
+                real: Some(view.stat(from_path)?),
+            };
+            let node = nodes.child(to.0, to.1);
+            let is_there = node.is_some() || mode == RenameMode::Exchange;
+            let target = End {
+                place: to,
+                path: to_path,
+                node,
+                real: is_there.then(|| view.stat(to_path).ok()).flatten(),
+            };
+            let directories = [source, target].map(|end| end.real.filter(Stat::is_dir));
+            let needed = directories.map(|it| Intent::Move(it.map(|it| it.identity)));
+            if directories == [None, None] || intents == needed {
+                return self.rename_claimed(who, source, target, mode);
+            }
+            intents = needed;
         }
-        drop(still);
-        let _alone = self.paths.write();
-        self.try_rename(who, from, to, mode, true).map(drop)
     }
 
-    /// Does nothing, and returns `None`, if a directory would move and the caller is not `alone`.
-    fn try_rename(
+    fn rename_claimed(
         &self,
         who: &Requester,
-        from: Place,
-        to: Place,
+        source: End,
+        target: End,
         mode: RenameMode,
-        alone: bool,
-    ) -> Result<Option<()>, Stop> {
-        let nodes = self.nodes.lock();
-        let (from_path, to_path) = (
-            nodes.child_path(from.0, from.1)?,
-            nodes.child_path(to.0, to.1)?,
-        );
-        let (source, target) = (nodes.child(from.0, from.1), nodes.child(to.0, to.1));
-        let in_use = is_in_use(&nodes, source) || is_in_use(&nodes, target);
-        let pinned = is_pinned(&nodes, source) || is_pinned(&nodes, target);
-        drop(nodes);
-        let exchange = mode == RenameMode::Exchange;
-        let subject = self.view.stat(&from_path)?;
-        let displaced = (target.is_some() || exchange)
-            .then(|| self.view.stat(&to_path).ok())
-            .flatten();
-        if !alone && (subject.is_dir() || displaced.is_some_and(|stat| stat.is_dir())) {
-            return Ok(None);
-        }
-
-        let request =
-            Request::new(who, &from_path, Operation::Rename { to: &to_path, mode }).on(&subject);
-        let permit = self.gate.admit(Request { in_use, ..request }, &self.view)?;
+    ) -> Result<(), Stop> {
+        let Tree {
+            gate, view, nodes, ..
+        } = &*self.tree;
+        let subject = source.real.ok_or(Errno::ENOENT)?;
+        let to = target.path;
+        let request = Request {
+            in_use: nodes.is_in_use(source.node) || nodes.is_in_use(target.node),
+            ..Request::new(who, source.path, Operation::Rename { to, mode }).on(&subject)
+        };
+        let permit = gate.admit(request, view)?;
         // A lane would move with its ancestor, to a path that no rule was asked about.
-        if pinned {
+        if nodes.is_pinned(source.node) || nodes.is_pinned(target.node) {
             return Err(Errno::EBUSY.into());
         }
-        self.view.apply(&permit)?;
+        view.apply(&permit)?;
 
-        let landed = self.view.stat(&to_path);
-        let mut nodes = self.nodes.lock();
-        match target.filter(|_| exchange) {
-            Some(target) => relocate(&mut nodes, target, from),
-            None => bury(&mut nodes, target, displaced),
+        let landed = view.stat(to);
+        match target.node.filter(|_| mode == RenameMode::Exchange) {
+            Some(exchanged) => nodes.relocate(exchanged, source.place),
+            None => nodes.bury(target.node, target.real),
         }
-        if let Some(source) = source {
-            relocate(&mut nodes, source, to);
-            let was_copied = *permit.route() != Route::Direct
-                || nodes.get(source).is_ok_and(|node| node.is(&subject));
-            landed
-                .iter()
-                .filter(|_| was_copied)
-                .for_each(|landed| nodes.adopt(source, landed));
-        }
-        drop(nodes);
-        if let (Route::Copy(_), Some(source)) = (permit.route(), source) {
-            self.drop_attributes(source);
-        }
-        Ok(Some(()))
-    }
-}
-
-fn is_in_use(nodes: &Nodes, id: Option<NodeId>) -> bool {
-    id.is_some_and(|id| !nodes.handles_within(id).is_empty())
-}
-
-fn is_pinned(nodes: &Nodes, id: Option<NodeId>) -> bool {
-    id.is_some_and(|id| nodes.get(id).is_ok_and(|node| node.pinned))
-}
-
-fn relocate(nodes: &mut Nodes, id: NodeId, (parent, name): Place) {
-    nodes.attach(id, parent, name);
-    nodes
-        .handles_within(id)
-        .iter()
-        .for_each(|handle| handle.moved.store(true, Ordering::Release));
-}
-
-/// Keeps the attributes of a removed entry for whoever still holds it without a handle.
-fn bury(nodes: &mut Nodes, id: Option<NodeId>, last: Option<Stat>) {
-    let Some(id) = id else { return };
-    nodes.detach(id);
-    if let (Ok(node), Some(last)) = (nodes.get_mut(id), last) {
-        let links = if last.is_dir() {
-            0
-        } else {
-            last.links.saturating_sub(1)
+        let Some(moved) = source.node else {
+            return Ok(());
         };
-        node.remains = Some(Box::new(Stat { links, ..last }));
+        nodes.relocate(moved, target.place);
+        let is_direct = *permit.route() == Route::Direct;
+        if let Ok(landed) = landed
+            && (!is_direct || nodes.read(moved, |node| node.is(&subject)) == Ok(true))
+        {
+            nodes.adopt(moved, &landed);
+        }
+        if !is_direct {
+            self.tree.cache.drop_attributes(moved);
+            if subject.is_dir() {
+                self.adopt_copies(moved, to);
+            }
+        }
+        Ok(())
+    }
+
+    /// On an indirect route, anything beneath a moved directory may have become a fresh copy.
+    fn adopt_copies(&self, top: NodeId, path: &Path) {
+        let Tree { view, nodes, .. } = &*self.tree;
+        for id in nodes.descendants(top) {
+            if let Ok(real) = nodes.path(id).and_then(|path| view.stat(&path))
+                && nodes.read(id, |node| node.kind == real.kind && !node.is(&real)) == Ok(true)
+            {
+                nodes.adopt(id, &real);
+                self.tree.cache.drop_attributes(id);
+            }
+        }
+        self.tree.chores.ask(Errand::Recheck(path.to_owned()));
     }
 }

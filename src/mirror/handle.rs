@@ -7,7 +7,7 @@ use nix::Result;
 use nix::fcntl::OFlag;
 use parking_lot::{Mutex, RwLock};
 
-use super::attributes::Stamp;
+use super::attributes::Fingerprint;
 use super::{Loan, NodeId};
 use crate::gate::Lease;
 use crate::sys::fs::{self, Stat};
@@ -20,14 +20,16 @@ pub(super) struct Handle {
     pub flags: OFlag,
     pub backing: RwLock<Backing>,
     /// What the kernel's pages of the file hold, once this open has made it drop the old ones.
-    pub fresh_pages: Mutex<Option<Stamp>>,
+    pub fresh_pages: Mutex<Option<Fingerprint>>,
     /// Nodes that may have been written outside before this handle claimed their database.
     pub stale_with_claim: Mutex<Vec<NodeId>>,
     pub loan: Option<Loan>,
     /// The kernel reports each close of it.
     pub flushes: bool,
-    /// No watch would report a change to it.
-    pub polled: bool,
+    /// Its device, if no watch would report a change to it.
+    pub polled_on: Option<u64>,
+    /// A server answers for it, and may stall.
+    pub is_remote: bool,
     pub was_written: AtomicBool,
     /// Its path has changed since its last write.
     pub moved: AtomicBool,
@@ -51,7 +53,8 @@ impl Handle {
             stale_with_claim: Mutex::default(),
             loan: None,
             flushes: false,
-            polled: false,
+            polled_on: None,
+            is_remote: false,
             was_written: AtomicBool::new(false),
             moved: AtomicBool::new(false),
             displaced: AtomicBool::new(false),
@@ -62,7 +65,8 @@ impl Handle {
         can_write(self.flags)
     }
 
-    pub fn is_held(&self) -> bool {
+    /// Whether it writes the draft of a vetted file.
+    pub fn is_draft(&self) -> bool {
         self.backing
             .read()
             .lease

@@ -1,11 +1,14 @@
 //! Lists directories.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 
 use nix::Result;
 use nix::errno::Errno;
 
-use super::{Entry, Mirror, NodeId};
+use super::lookups::Lookups;
+use super::tree::Tree;
+use super::{Entry, NodeId};
 use crate::disk::{self, Disk};
 use crate::sys::fs::{Identity, Kind};
 
@@ -15,11 +18,22 @@ pub struct Listed {
     pub kind: Kind,
     /// Where a later listing resumes after it.
     pub next: u64,
-    /// Its node and attributes, which spare a look-up. Left out if the kernel has them already.
+    /// Its node, whose id is `inode`, and its attributes. They spare a look-up.
+    ///
+    /// Where entries were asked for and this name has none, the kernel forgets `inode` once.
     pub entry: Option<Entry>,
 }
 
-impl Mirror {
+pub struct Listings {
+    tree: Arc<Tree>,
+    lookups: Arc<Lookups>,
+}
+
+impl Listings {
+    pub(super) fn new(tree: Arc<Tree>, lookups: Arc<Lookups>) -> Self {
+        Self { tree, lookups }
+    }
+
     /// Calls `add` with each name, until it says that it has no room. A kernel that cannot take
     /// entries with the names gets none.
     pub fn list(
@@ -29,24 +43,40 @@ impl Mirror {
         with_entries: bool,
         add: &mut dyn FnMut(&OsStr, &Listed) -> bool,
     ) -> Result<()> {
-        let _still = self.paths.read();
-        let mut nodes = self.nodes.lock();
-        let (path, node) = (nodes.path(id)?, nodes.get_mut(id)?);
-        node.is_idle = false;
-        let device = node.identity.device;
-        drop(nodes);
-        self.view.list(&path, from, &mut |found| {
-            let Some(listed) = self.describe((id, device), &found, with_entries) else {
-                return true;
+        let tree = &self.tree;
+        let claim = tree.look_at(id)?;
+        let path = claim.path();
+        let device = (tree
+            .nodes
+            .read(id, |it| it.attached.then_some(it.identity.device)))?;
+        let device = device.ok_or(Errno::ESTALE)?;
+        let remote_tops = tree.mounts.remote_tops_in(path);
+        let mut visit = |found: disk::Entry| {
+            let is_dots = found.name == "." || found.name == "..";
+            // To ask a mount for its attributes would make the whole listing wait for its server.
+            let listed = match remote_tops.iter().any(|top| top == found.name) {
+                true => Some(self.as_read(device, &found, Kind::Directory)),
+                false if is_dots && found.inode != 0 => {
+                    Some(self.as_read(device, &found, Kind::Directory))
+                }
+                false => self.describe((id, device), &found, with_entries && !is_dots),
             };
+            let Some(listed) = listed else { return true };
             let had_room = add(found.name, &listed);
-            if let Some(entry) = listed.entry.filter(|_| !had_room) {
-                self.forget(entry.node, 1);
+            match listed.entry {
+                Some(entry) if !had_room => tree.forget(entry.node, 1),
+                None if had_room && with_entries && !is_dots => {
+                    tree.nodes.expect_forget(listed.inode);
+                }
+                _ => {}
             }
             had_room
-        })?;
-        if !self.nodes.lock().is_watched(id) {
-            self.chores.limit_listing(id);
+        };
+        if !tree.mounts.has_closed_entries(path) {
+            tree.view.list(path, from, &mut visit)?;
+        }
+        if !tree.nodes.is_watched(id) {
+            tree.chores.limit_listing(id);
         }
         Ok(())
     }
@@ -58,41 +88,35 @@ impl Mirror {
         found: &disk::Entry,
         with_entry: bool,
     ) -> Option<Listed> {
-        let listed = |identity, kind, entry| Listed {
-            inode: self.presenter.inode(identity),
-            kind,
+        let real = match (found.stat)() {
+            Ok(real) => real,
+            Err(Errno::ENOENT) => return None,
+            // A directory can be readable and not searchable.
+            Err(_) => return Some(self.as_read(device, found, Kind::File)),
+        };
+        let inode = self.tree.presenter.inode(real.identity);
+        let enter = || self.lookups.enter((parent, found.name), real).ok();
+        let mut entry = with_entry.then(enter).flatten();
+        // One field holds both numbers, and a listing must give the inode's.
+        if let Some(misnumbered) = entry.take_if(|entry| entry.node != inode) {
+            self.tree.forget(misnumbered.node, 1);
+        }
+        Some(Listed {
+            inode,
+            kind: real.kind,
             next: found.next,
             entry,
-        };
-        let inode = found.inode;
-        let as_read = Identity { device, inode };
-        let is_dots = found.name == "." || found.name == "..";
-        if let Some(kind) = found.kind
-            && inode != 0
-            && (is_dots || self.is_cached(parent, found.name, as_read))
-        {
-            return Some(listed(as_read, kind, None));
-        }
-        match (found.stat)() {
-            Ok(real) => {
-                let entry = (with_entry && !is_dots).then(|| self.enter(parent, found.name, real));
-                Some(listed(real.identity, real.kind, entry.and_then(Result::ok)))
-            }
-            Err(Errno::ENOENT) => None,
-            // A directory can be readable and not searchable. The C library skips inode 0.
-            Err(_) => {
-                let inode = inode.max(1);
-                let kind = found.kind.unwrap_or_default();
-                Some(listed(Identity { device, inode }, kind, None))
-            }
-        }
+        })
     }
 
-    /// Whether the kernel should still have the attributes of `name`. If not, it asks for them.
-    fn is_cached(&self, parent: NodeId, name: &OsStr, identity: Identity) -> bool {
-        let nodes = self.nodes.lock();
-        let node = nodes.child(parent, name).and_then(|id| nodes.get(id).ok());
-        node.is_some_and(|node| node.is_idle && node.identity == identity)
-            && nodes.is_watched(parent)
+    fn as_read(&self, device: u64, found: &disk::Entry, likely: Kind) -> Listed {
+        // The C library skips inode 0.
+        let inode = found.inode.max(1);
+        Listed {
+            inode: self.tree.presenter.inode(Identity { device, inode }),
+            kind: found.kind.unwrap_or(likely),
+            next: found.next,
+            entry: None,
+        }
     }
 }

@@ -1,51 +1,65 @@
 //! Serves a tree by node and handle, as the kernel asks for it. Every change goes through the gate.
+//!
+//! Each part keeps its lock to itself. A thread takes them in this order, and may skip any:
+//!
+//! | Lock | Held across the disk's I/O | So it delays |
+//! |---|---|---|
+//! | a claim on a path (`claims`) | yes | a move of a directory above that path |
+//! | a node's turnstile (`pages`) | yes | other opens of that file |
+//! | a handle's backing (`handle`) | yes | requests on that handle |
+//! | a file's range locks (`locks`) | yes | lock requests on that file |
+//! | the gate's and the disk's own | see there | |
+//! | the tables of `claims` and `polling` | no | |
+//! | the table of `nodes` | no | |
+//! | every other table | no, and nothing is locked beneath one | |
 
-mod asking;
 mod attributes;
 mod cache;
+mod claims;
 mod coherence;
 mod entries;
+mod files;
 mod handle;
-mod held;
-mod links;
+mod inspection;
 mod listing;
-mod lock_table;
-mod locking;
-mod looking;
+mod locks;
+mod lookups;
+mod mounts;
 mod nodes;
-mod opening;
 mod pages;
+mod polling;
 mod recent;
-mod setting;
-mod transfer;
+mod tree;
 mod watches;
+mod workers;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::Context;
-use parking_lot::{Mutex, RwLock};
 
-use crate::disk::{Disk, View};
+use crate::disk::Disk;
 use crate::gate::Gate;
-use crate::text::printable;
-use attributes::Presenter;
-use cache::Chores;
-use locking::Locks;
-use nodes::Nodes;
-use pages::Turnstiles;
-use recent::Recent;
-use watches::Watches;
+use coherence::{Coherence, Errand};
+use entries::Entries;
+use files::Files;
+use inspection::Inspection;
+use listing::Listings;
+use locks::Locks;
+use lookups::Lookups;
+use pages::Pages;
+use tree::Tree;
+use workers::Workers;
 
 pub use attributes::{Attributes, Entry};
 pub use cache::KernelCache;
 pub use handle::HandleId;
 pub use listing::Listed;
-pub use locking::{Lock, LockRequest};
-pub use looking::Found;
+pub use locks::{Lock, LockRequest};
+pub use lookups::Found;
 pub use nodes::NodeId;
 pub use pages::{Loan, Opened};
+pub use workers::{Call, Connection, worker_count};
 
 pub struct Config {
     /// The real directory that the mount shows.
@@ -59,86 +73,77 @@ pub struct Config {
     pub real_owners: bool,
 }
 
+/// The parts that answer requests. [`Mirror::serve`] decides on which thread.
 pub struct Mirror {
-    gate: Arc<Gate>,
-    view: View,
-    presenter: Presenter,
-    pinned: HashSet<PathBuf>,
-    /// Never held across a system call.
-    nodes: Mutex<Nodes>,
-    /// Shared while a path is in use. Moving a directory takes it whole, so that nothing appears
-    /// beneath the directory between its verdict and the move.
-    paths: RwLock<()>,
-    watches: Watches,
-    recent: Recent,
-    chores: Chores,
-    locks: Locks,
-    turnstiles: Turnstiles,
-    kernel: OnceLock<Box<dyn KernelCache>>,
+    pub lookups: Arc<Lookups>,
+    pub listings: Listings,
+    pub inspection: Inspection,
+    pub entries: Entries,
+    pub files: Files,
+    pub locks: Arc<Locks>,
+    tree: Arc<Tree>,
+    workers: Workers,
 }
 
 impl Mirror {
     pub fn new(config: Config) -> anyhow::Result<Arc<Self>> {
-        let root = config.root;
-        let stat = config
-            .disk
-            .stat(&root)
-            .with_context(|| format!("cannot read {}", printable(&root)))?;
-        let home_device = config
-            .disk
-            .stat(config.gate.policy().repo())
-            .unwrap_or(stat)
-            .identity
-            .device;
-        let mirror = Arc::new(Self {
-            gate: config.gate,
-            view: View::new(config.disk, config.scratch_dir),
-            presenter: Presenter::new(home_device, config.real_owners),
-            pinned: config
-                .pinned
-                .iter()
-                .flat_map(|path| path.ancestors())
-                .map(Path::to_owned)
-                .collect(),
-            nodes: Mutex::new(Nodes::new(&root, &stat)),
-            paths: RwLock::default(),
-            watches: Watches::new(),
-            recent: Recent::new(),
-            chores: Chores::new().context("cannot make a pipe")?,
-            locks: Locks::default(),
-            turnstiles: Turnstiles::default(),
-            kernel: OnceLock::new(),
-        });
-        mirror.watch(nodes::ROOT, &root);
-        Ok(mirror)
+        let tree = Arc::new(Tree::new(config)?);
+        let lookups = Arc::new(Lookups::new(tree.clone()));
+        let pages = Arc::new(Pages::new(tree.clone()));
+        let locks = Arc::new(Locks::new(tree.clone()));
+        let root = tree.nodes.path(nodes::ROOT).context("no root")?;
+        tree.watch(nodes::ROOT, &root);
+        Ok(Arc::new(Self {
+            listings: Listings::new(tree.clone(), lookups.clone()),
+            inspection: Inspection::new(tree.clone(), lookups.clone()),
+            entries: Entries::new(tree.clone(), lookups.clone()),
+            files: Files::new(tree.clone(), lookups.clone(), pages, locks.clone()),
+            workers: Workers::default(),
+            lookups,
+            locks,
+            tree,
+        }))
     }
 
-    /// Starts keeping the kernel's caches true.
-    pub fn attach(self: &Arc<Self>, kernel: Box<dyn KernelCache>) -> std::io::Result<()> {
-        let _ = self.kernel.set(kernel);
-        let mirror = self.clone();
+    /// Starts keeping the kernel's caches true. Call it before the first request is served.
+    pub fn attach(
+        &self,
+        cache: Box<dyn KernelCache>,
+        connection: Box<dyn Connection>,
+    ) -> std::io::Result<()> {
+        self.tree.cache.attach(cache);
+        self.workers.attach(connection);
+        let coherence = Coherence::new(self.tree.clone());
         std::thread::Builder::new()
             .name("coherence".into())
-            .spawn(move || mirror.keep_coherent())
+            .spawn(move || coherence.run())
             .map(drop)
     }
 
-    pub fn gate(&self) -> &Gate {
-        &self.gate
+    /// Returns once the kernel has heard of all that the watches have seen until now.
+    ///
+    /// The kernel takes no news of a directory or page that a request holds, so do not call this
+    /// while the gate is held. It gives up after two seconds, and the news then follows.
+    #[allow(dead_code)]
+    pub fn catch_up(&self) {
+        self.tree.chores.ask_and_wait(None);
+    }
+
+    /// Like `catch_up`, and checks all that the kernel holds at or beneath `path` against the disk.
+    #[allow(dead_code)]
+    pub fn invalidate(&self, path: &Path) {
+        let errand = Errand::Recheck(path.to_owned());
+        self.tree.chores.ask_and_wait(Some(errand));
     }
 
     /// Where the scratch files that were never removed are kept.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        self.view.leftovers()
+        self.tree.view.leftovers()
     }
 
     /// Closes what is still open. The kernel drops its last releases when a mount goes away.
     pub fn finish(&self) {
-        let open = self.nodes.lock().handles().cloned().collect::<Vec<_>>();
-        for handle in open {
-            self.release(handle.id);
-            // A worker may be releasing it too, and the journal must hear before the session ends.
-            handle.backing.write().lease = None;
-        }
+        self.tree.report_stalls();
+        self.files.close_writers();
     }
 }

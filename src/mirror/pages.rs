@@ -6,14 +6,16 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use nix::Result;
-use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use super::attributes::Stamp;
-use super::handle::{Backing, Handle};
-use super::{HandleId, Mirror, NodeId};
-use crate::policy::Act;
+use super::attributes::Fingerprint;
+use super::handle::Handle;
+use super::nodes::Node;
+use super::polling::Polling;
+use super::tree::Tree;
+use super::{HandleId, NodeId};
+use crate::policy::{Act, Outcome};
 use crate::sys::fs::Stat;
 
 /// A file up to this size goes to the kernel with its first open. That saves a READ, and the
@@ -46,126 +48,153 @@ impl Loan {
     }
 }
 
-/// Keeps a node from being opened while its pages are pushed, since a READ would hold their locks.
-#[derive(Default)]
-pub(super) struct Turnstiles([Mutex<()>; 32]);
+pub(super) struct Pages {
+    tree: Arc<Tree>,
+    turnstiles: Turnstiles,
+    polling: Polling,
+}
 
-impl Mirror {
-    /// `is_same` says whether `real` is the file that the node stands for.
-    pub(super) fn add_handle(
-        &self,
-        id: NodeId,
-        flags: OFlag,
-        backing: Backing,
-        real: &Stat,
-        is_same: bool,
-    ) -> Result<Opened> {
-        let mut handle = Handle::new(id, flags, backing);
-        let (stamp, is_write_only) = (Stamp::of(real), flags.contains(OFlag::O_WRONLY));
-        // A close releases range locks. Readers and new write-only files seldom take any, and are
-        // spared the round trip.
-        let is_plain = !handle.can_write() || is_write_only && flags.contains(OFlag::O_EXCL);
-        handle.flushes = handle.is_held() || !is_plain || self.locks.are_held_on(real.identity);
+/// What an open does about the node's pages.
+struct Plan {
+    keep: bool,
+    bypass: bool,
+    push: bool,
+    has_stale_attributes: bool,
+}
 
-        let offer = self.offer_loan(&handle, real);
+impl Pages {
+    pub fn new(tree: Arc<Tree>) -> Self {
+        Self {
+            tree,
+            turnstiles: Turnstiles::default(),
+            polling: Polling::default(),
+        }
+    }
 
-        let _alone = self.turnstiles.0[id as usize % self.turnstiles.0.len()].lock();
-        let mut nodes = self.nodes.lock();
-        let is_watched = nodes.is_watched(nodes.get(id)?.place().0);
-        let node = nodes.get_mut(id)?;
-        handle.loan = node.open.first().map_or(offer, |open| open.loan.clone());
-        // The kernel would serve this handle from the lent file too, so it needs a node of its own.
-        if handle.loan.is_some() && (handle.can_write() || !is_same && !node.open.is_empty()) {
-            nodes.detach(id);
-            return Err(Errno::ESTALE);
+    /// Adds the handle to its node. `is_same` says whether `real` is the file that that stands for.
+    pub fn open(&self, handle: Handle, real: &Stat, is_same: bool) -> Result<Opened> {
+        let (id, offer) = (handle.node, self.offer_loan(&handle, real));
+        let _alone = self.turnstiles.pass(id);
+        let (handle, plan) = self.tree.nodes.open(handle, |handle, node, is_watched| {
+            handle.loan = node.open.first().map_or(offer, |open| open.loan.clone());
+            let is_read = !handle.flags.contains(OFlag::O_WRONLY);
+            let is_polled = is_read && node.attached && (real.is_shared() || !is_watched);
+            handle.polled_on = is_polled.then_some(real.identity.device);
+            Plan::make(handle, node, real, is_same)
+        })?;
+        if plan.has_stale_attributes {
+            self.tree.cache.drop_attributes(id);
         }
-        let bypass_pages = !is_same && !node.open.is_empty();
-        let mut keep_pages = bypass_pages || node.cached == stamp;
-        if !keep_pages {
-            node.cached = Stamp::UNKNOWN;
-            *handle.fresh_pages.get_mut() = Some(Stamp::settled(real));
+        if let Some(device) = handle.polled_on {
+            self.polling.cover(&self.tree, device);
         }
-        if flags.contains(OFlag::O_TRUNC) {
-            (node.shown_size, node.written) = (0, true);
-        }
-        let is_unread = !node.was_read && node.open.is_empty() && real.size == node.shown_size;
-        let may_push = is_unread && !handle.can_write() && (1..=PUSHED_BYTES).contains(&real.size);
-        node.was_read |= !is_write_only;
-        let has_stale_attributes = std::mem::replace(&mut node.shown, stamp) != stamp;
-        handle.polled = !is_write_only && node.attached && (real.is_shared() || !is_watched);
-        let starts_polling = handle.polled && !nodes.handles().any(|other| other.polled);
-        let handle = nodes.add_handle(handle)?;
-        drop(nodes);
-
-        if has_stale_attributes {
-            self.drop_attributes(id);
-        }
-        if starts_polling {
-            self.chores.ring();
-        }
-        if may_push && self.push_pages(&handle, real.size) {
-            keep_pages = true;
-            self.confirm_pages(&handle);
+        let is_pushed = plan.push && self.push(&handle, real.size);
+        if is_pushed {
+            self.confirm(&handle);
         }
         Ok(Opened {
             handle: handle.id,
-            keep_pages,
-            bypass_pages,
+            keep_pages: plan.keep || is_pushed,
+            bypass_pages: plan.bypass,
             flushes: handle.flushes,
             loan: handle.loan.clone(),
         })
     }
 
+    /// Notes that the kernel has acted on the open, so that later ones may keep its pages.
+    pub fn confirm(&self, handle: &Handle) {
+        let fresh = handle.fresh_pages.lock().take();
+        if let Some(fresh) = fresh {
+            let _ = (self.tree.nodes).update(handle.node, |node| node.cached = fresh);
+        }
+    }
+
     /// Writes to a lent file would pass the gate by, so only those that have no writers are lent.
     fn offer_loan(&self, handle: &Handle, real: &Stat) -> Option<Loan> {
+        let Tree {
+            gate, cache, nodes, ..
+        } = &*self.tree;
         let is_wanted =
-            real.size >= LENT_BYTES && !handle.can_write() && self.kernel.get()?.takes_loans();
-        let path = is_wanted.then(|| self.nodes.lock().path(handle.node).ok())??;
-        let is_refused = self.gate.policy().refuses(&path, Act::Modify);
+            real.size >= LENT_BYTES && !handle.can_write() && cache.kernel()?.takes_loans();
+        let path = is_wanted.then(|| nodes.path(handle.node).ok())??;
+        let is_refused = gate.outcome(Act::Modify, &path) == Outcome::Deny;
         let file = is_refused.then(|| handle.backing.read().file.try_clone().ok())??;
         Some(Loan(Arc::new((file, OnceLock::new()))))
     }
 
-    fn push_pages(&self, handle: &Handle, size: u64) -> bool {
+    fn push(&self, handle: &Handle, size: u64) -> bool {
         let mut contents = vec![0; size as usize];
-        handle
-            .backing
-            .read()
-            .file
-            .read_exact_at(&mut contents, 0)
-            .is_ok()
-            && self
-                .kernel
-                .get()
-                .is_some_and(|kernel| kernel.store(handle.node, &contents))
+        let read = handle.backing.read().file.read_exact_at(&mut contents, 0);
+        let kernel = self.tree.cache.kernel();
+        read.is_ok() && kernel.is_some_and(|kernel| kernel.store(handle.node, &contents))
     }
+}
 
-    /// Notes that the kernel has acted on the open, so that later ones may keep its pages.
-    pub(super) fn confirm_pages(&self, handle: &Handle) {
-        let fresh = handle.fresh_pages.lock().take();
-        if let Some(stamp) = fresh
-            && let Ok(node) = self.nodes.lock().get_mut(handle.node)
-        {
-            node.cached = stamp;
+impl Plan {
+    /// `None` if the handle needs a node of its own.
+    fn make(handle: &mut Handle, node: &mut Node, real: &Stat, is_same: bool) -> Option<Self> {
+        let bypass = !is_same && !node.open.is_empty();
+        // The kernel would serve this handle from the lent file too.
+        if handle.loan.is_some() && (handle.can_write() || bypass) {
+            return None;
         }
-    }
-
-    /// Drops the node's pages unless they are known to be those of `real`. Not for handlers.
-    pub(super) fn renew_pages(&self, id: NodeId, real: &Stat) {
-        let settled = Stamp::settled(real);
-        if !self.has_pages_of(id, real) {
-            self.drop_contents(id);
-            self.kernel.get().inspect(|kernel| kernel.await_contents());
-            if let Ok(node) = self.nodes.lock().get_mut(id) {
-                node.cached = settled;
-            }
+        let fingerprint = Fingerprint::of(real);
+        let keep = bypass || node.cached == fingerprint;
+        if !keep {
+            node.cached = Fingerprint::UNKNOWN;
+            *handle.fresh_pages.get_mut() = Some(Fingerprint::settled(real));
         }
+        if handle.flags.contains(OFlag::O_TRUNC) {
+            (node.shown_size, node.written) = (0, true);
+        }
+        let is_unread = !node.was_read && node.open.is_empty() && real.size == node.shown_size;
+        node.was_read |= !handle.flags.contains(OFlag::O_WRONLY);
+        Some(Self {
+            keep,
+            bypass,
+            push: is_unread && !handle.can_write() && (1..=PUSHED_BYTES).contains(&real.size),
+            has_stale_attributes: std::mem::replace(&mut node.shown, fingerprint) != fingerprint,
+        })
     }
+}
 
-    pub(super) fn has_pages_of(&self, id: NodeId, real: &Stat) -> bool {
-        self.nodes
-            .lock()
-            .get(id)
-            .is_ok_and(|node| node.cached == Stamp::of(real))
+/// Keeps a node from being opened while its pages are pushed, since a READ would hold their locks.
+#[derive(Default)]
+struct Turnstiles {
+    occupied: Mutex<Vec<NodeId>>,
+    vacated: Condvar,
+}
+
+struct Passage<'a>(&'a Turnstiles, NodeId);
+
+impl Turnstiles {
+    fn pass(&self, id: NodeId) -> Passage<'_> {
+        let mut occupied = self.occupied.lock();
+        while occupied.contains(&id) {
+            self.vacated.wait(&mut occupied);
+        }
+        occupied.push(id);
+        Passage(self, id)
+    }
+}
+
+impl Drop for Passage<'_> {
+    fn drop(&mut self) {
+        self.0.occupied.lock().retain(|id| *id != self.1);
+        self.0.vacated.notify_all();
+    }
+}
+
+/// Drops the node's pages unless they are known to be those of `real`. Hold no claim meanwhile.
+pub(super) fn renew_pages(tree: &Tree, id: NodeId, real: &Stat) {
+    let settled = Fingerprint::settled(real);
+    if tree
+        .nodes
+        .read(id, |node| node.cached == Fingerprint::of(real))
+        == Ok(false)
+    {
+        tree.cache.drop_contents(id);
+        tree.cache.await_contents();
+        let _ = tree.nodes.update(id, |node| node.cached = settled);
     }
 }

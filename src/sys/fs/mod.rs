@@ -6,6 +6,7 @@ mod fuse_device;
 mod inode;
 mod listing;
 pub mod lock;
+pub mod mounts;
 mod open;
 mod stat;
 mod transfer;
@@ -19,7 +20,9 @@ pub use fuse_device::keep_only_a_clone;
 pub use inode::{PIN, access, chmod, chown, pin, read_link, reopen, set_times};
 pub use listing::{hashed_position, read_dir, read_dir_from};
 pub use open::{RenameMode, mknod, open, open_parent, rename, with_umask};
-pub use stat::{Identity, Kind, SET_ID, Stat, Time, fstat, settled_stat, stat, stat_at};
+pub use stat::{
+    Identity, Kind, SET_ID, Stat, Time, fstat, remembered_stat, settled_stat, stat, stat_at,
+};
 pub use transfer::{allocate, append, copy_range};
 pub use volume::{Volume, volume};
 

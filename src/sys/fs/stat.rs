@@ -44,6 +44,7 @@ impl Kind {
 
     /// The type bits of a mode.
     #[allow(clippy::useless_conversion)] // They are narrower on macOS.
+    #[allow(dead_code)]
     pub fn bits(self) -> u32 {
         u32::from(match self {
             Self::File => libc::S_IFREG,
@@ -149,4 +150,46 @@ pub fn settled_stat(path: &Path) -> Result<Stat> {
         super::RenameMode::NoReplace,
     );
     stat_at(directory, name)
+}
+
+/// Like [`stat`], from what the kernel remembers: it asks no server, and mounts nothing on demand.
+///
+/// Only the identity, the kind and the permissions are filled in.
+#[cfg(target_os = "linux")]
+pub fn remembered_stat(path: &Path) -> Result<Stat> {
+    use std::os::fd::AsRawFd;
+    let inode = super::pin(path)?;
+    // A `struct statx`, which not every C library declares.
+    let mut raw = [0u32; 64];
+    const DONT_SYNC: libc::c_int = 0x4000;
+    const TYPE_MODE_AND_INODE: libc::c_uint = 0x103;
+    // SAFETY: the descriptor is open, the path is a C string, and the kernel writes 256 bytes.
+    nix::errno::Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_statx,
+            inode.as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH | DONT_SYNC,
+            TYPE_MODE_AND_INODE,
+            raw.as_mut_ptr(),
+        )
+    })?;
+    let bytes = raw.map(u32::to_ne_bytes);
+    let bytes = bytes.as_flattened();
+    let mode = u32::from(u16::from_ne_bytes([bytes[28], bytes[29]]));
+    Ok(Stat {
+        identity: Identity {
+            device: libc::makedev(raw[34], raw[35]),
+            inode: u64::from_ne_bytes(std::array::from_fn(|index| bytes[32 + index])).max(1),
+        },
+        kind: Kind::of(mode),
+        mode: mode & 0o7777,
+        links: 1,
+        ..Stat::default()
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn remembered_stat(path: &Path) -> Result<Stat> {
+    stat(path)
 }

@@ -33,6 +33,12 @@ pub enum What {
     MovedTo(u32),
 }
 
+impl What {
+    pub fn changes_listing(self) -> bool {
+        !matches!(self, Self::Altered | Self::Closed)
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod inotify {
     use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};

@@ -1,22 +1,27 @@
-//! Lock requests. One thread waits for them all, so that no worker ever does.
+//! Lock requests. Each wait has a thread of its own, so that it costs no worker.
+
+mod table;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::Result;
 use nix::errno::Errno;
 use parking_lot::{Condvar, Mutex};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::handle::Handle;
-use super::lock_table::{Asker, FileLocks};
-use super::{HandleId, Mirror, NodeId};
+use super::pages::renew_pages;
+use super::tree::Tree;
+use super::workers::run_apart;
+use super::{HandleId, NodeId};
 use crate::disk::Disk;
 use crate::sys::fs::lock::{self, Mode, Range};
 use crate::sys::fs::{self, Identity};
+use table::{Asker, FileLocks};
 
 /// How often a lock that is held outside is tried again.
 const RETRY: Duration = Duration::from_millis(5);
@@ -39,35 +44,36 @@ pub struct LockRequest {
     pub lock: Lock,
 }
 
-#[derive(Default)]
-pub(super) struct Locks {
-    /// Held across lock calls, none of which waits.
-    files: Mutex<FxHashMap<Identity, FileLocks>>,
+pub struct Locks {
+    tree: Arc<Tree>,
+    /// A file's own lock is held across lock calls, none of which waits for another holder.
+    files: Mutex<FxHashMap<Identity, Arc<Mutex<FileLocks>>>>,
     any_held: AtomicBool,
-    waiters: Mutex<Vec<Waiter>>,
+    /// The requests that wait and have not been interrupted.
+    waiting: Mutex<FxHashSet<u64>>,
     changed: Condvar,
-    has_thread: OnceLock<bool>,
-}
-
-struct Waiter {
-    id: u64,
-    request: LockRequest,
-    /// The last try's result. A granted lock waits here until the kernel's pages are fresh.
-    outcome: Result<Stale>,
-    give_up: Option<Instant>,
-    done: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
 /// Nodes whose pages may be older than what the last holder of a lock wrote.
 type Stale = Vec<NodeId>;
 
 impl Locks {
-    pub fn are_held_on(&self, file: Identity) -> bool {
+    pub(super) fn new(tree: Arc<Tree>) -> Self {
+        Self {
+            tree,
+            files: Mutex::default(),
+            any_held: AtomicBool::new(false),
+            waiting: Mutex::default(),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub(super) fn are_held_on(&self, file: Identity) -> bool {
         self.any_held.load(Ordering::Acquire) && self.files.lock().contains_key(&file)
     }
 
     /// `owner` closed a descriptor of the handle or, without one, the handle itself is closed.
-    pub fn close(&self, handle: &Handle, owner: Option<u64>) {
+    pub(super) fn close(&self, handle: &Handle, owner: Option<u64>) {
         if !self.any_held.load(Ordering::Acquire) {
             return;
         }
@@ -78,23 +84,26 @@ impl Locks {
                 let _ = lock::whole_file(&handle.backing.read().file, Mode::Unlocked);
             }
             self.with_file(real.identity, |locks| locks.release(handle.id, owner));
-            self.changed.notify_one();
+            self.changed.notify_all();
         }
     }
 
     fn with_file<T>(&self, file: Identity, act: impl FnOnce(&mut FileLocks) -> T) -> T {
         let mut files = self.files.lock();
-        let locks = files.entry(file).or_default();
-        let result = act(locks);
-        if locks.is_empty() {
+        let locks = files.entry(file).or_default().clone();
+        self.any_held.store(true, Ordering::Release);
+        drop(files);
+        let result = act(&mut locks.lock());
+        drop(locks);
+        let mut files = self.files.lock();
+        let unshared = files.get_mut(&file).and_then(Arc::get_mut);
+        if unshared.is_some_and(|locks| locks.get_mut().is_empty()) {
             files.remove(&file);
         }
         self.any_held.store(!files.is_empty(), Ordering::Release);
         result
     }
-}
 
-impl Mirror {
     /// Calls `done` when the lock is taken or refused. `id` is what `interrupt` would name.
     pub fn lock(
         self: &Arc<Self>,
@@ -103,37 +112,24 @@ impl Mirror {
         wait: bool,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        let outcome = self.try_lock(&request);
-        let give_up = match &outcome {
-            Ok(stale) if !stale.is_empty() => None,
+        let give_up = match self.try_lock(&request) {
             Err(Errno::EAGAIN) if wait => None,
             Err(Errno::EAGAIN) if self.may_be_releasing(request.handle) => {
                 Some(Instant::now() + RELEASE_LAG)
             }
-            _ => return done(outcome.map(drop)),
+            outcome => return done(outcome),
         };
-        let start = || {
-            let mirror = self.clone();
-            std::thread::Builder::new()
-                .name("locks".into())
-                .spawn(move || mirror.serve_waiters())
-                .is_ok()
-        };
-        if !self.locks.has_thread.get_or_init(start) {
-            return done(Err(Errno::ENOLCK));
-        }
-        self.locks.waiters.lock().push(Waiter {
-            id,
-            request,
-            outcome,
-            give_up,
-            done: Box::new(done),
+        self.waiting.lock().insert(id);
+        let locks = self.clone();
+        run_apart(move || {
+            let outcome = locks.await_lock(id, &request, give_up);
+            locks.waiting.lock().remove(&id);
+            done(outcome);
         });
-        self.locks.changed.notify_one();
     }
 
     /// The lock that stands in the way, and its process.
-    pub fn test_lock(&self, request: &LockRequest) -> Result<Option<(Range, u32)>> {
+    pub fn test(&self, request: &LockRequest) -> Result<Option<(Range, u32)>> {
         let Lock::Range(range) = request.lock else {
             return Err(Errno::EINVAL);
         };
@@ -149,59 +145,41 @@ impl Mirror {
         }
     }
 
-    /// Ends a wait for a lock or for a person.
-    pub fn interrupt(&self, id: u64) {
-        let mut waiters = self.locks.waiters.lock();
-        let waiter = waiters
-            .extract_if(.., |waiter| waiter.id == id && waiter.outcome.is_err())
-            .next();
-        drop(waiters);
-        match waiter {
-            Some(waiter) => (waiter.done)(Err(Errno::EINTR)),
-            None => self.gate.withdraw(id),
-        }
+    /// Ends the request's wait, and says whether it had one.
+    pub(super) fn interrupt(&self, id: u64) -> bool {
+        let was_waiting = self.waiting.lock().remove(&id);
+        self.changed.notify_all();
+        was_waiting
     }
 
-    fn serve_waiters(&self) {
+    fn await_lock(&self, id: u64, request: &LockRequest, give_up: Option<Instant>) -> Result<()> {
         loop {
-            let mut waiters = self.locks.waiters.lock();
-            let finished = loop {
-                for waiter in waiters.iter_mut().filter(|waiter| waiter.outcome.is_err()) {
-                    waiter.outcome = self.try_lock(&waiter.request);
-                }
-                let is_over = |waiter: &mut Waiter| {
-                    waiter.outcome != Err(Errno::EAGAIN)
-                        || waiter.give_up.is_some_and(|time| time < Instant::now())
-                };
-                let finished: Vec<_> = waiters.extract_if(.., is_over).collect();
-                if !finished.is_empty() {
-                    break finished;
-                } else if waiters.is_empty() {
-                    self.locks.changed.wait(&mut waiters);
-                } else {
-                    self.locks.changed.wait_for(&mut waiters, RETRY);
-                }
-            };
-            drop(waiters);
-            for waiter in finished {
-                for node in waiter.outcome.iter().flatten() {
-                    let handle = self
-                        .nodes
-                        .lock()
-                        .get(*node)
-                        .ok()
-                        .and_then(|node| node.open.first().cloned());
-                    handle
-                        .and_then(|handle| handle.stat().ok())
-                        .inspect(|real| self.renew_pages(*node, real));
-                }
-                (waiter.done)(waiter.outcome.map(drop));
+            match self.try_lock(request) {
+                Err(Errno::EAGAIN) if give_up.is_none_or(|time| Instant::now() < time) => {}
+                outcome => return outcome,
+            }
+            let mut waiting = self.waiting.lock();
+            self.changed.wait_for(&mut waiting, RETRY);
+            if !waiting.contains(&id) {
+                return Err(Errno::EINTR);
             }
         }
     }
 
-    fn try_lock(&self, request: &LockRequest) -> Result<Stale> {
-        let handle = self.nodes.lock().handle(request.handle)?;
+    /// A lock promises that what was written under the last one can be read.
+    fn try_lock(&self, request: &LockRequest) -> Result<()> {
+        for id in self.take(request)? {
+            let open = self.tree.nodes.read(id, |node| node.open.first().cloned());
+            if let Some(Ok(real)) = open.ok().flatten().map(|open| open.stat()) {
+                renew_pages(&self.tree, id, &real);
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&self, request: &LockRequest) -> Result<Stale> {
+        let handle = self.tree.nodes.handle(request.handle)?;
+        let _claim = self.tree.use_of(&handle);
         let (mode, reports_close) = match request.lock {
             Lock::WholeFile(mode) => {
                 lock::whole_file(&handle.backing.read().file, mode)?;
@@ -213,21 +191,20 @@ impl Mirror {
             }
         };
         if mode == Mode::Unlocked {
-            self.locks.changed.notify_one();
+            self.changed.notify_all();
             return Ok(Stale::new());
         }
         let real = handle.stat()?;
         if !reports_close {
-            self.locks.with_file(real.identity, |locks| {
+            self.with_file(real.identity, |locks| {
                 if !locks.unflushed.contains(&handle.id) {
                     locks.unflushed.push(handle.id);
                 }
             });
         }
-        // A lock promises that what was written under the last one can be read.
         let mut stale = std::mem::take(&mut *handle.stale_with_claim.lock());
         let is_shared_memory = self.database_beside(handle.node).is_some();
-        if !is_shared_memory && !self.has_pages_of(handle.node, &real) {
+        if !is_shared_memory {
             stale.push(handle.node);
         }
         Ok(stale)
@@ -238,7 +215,7 @@ impl Mirror {
         request: &LockRequest,
         act: impl FnOnce(&mut FileLocks, &Asker) -> Result<T>,
     ) -> Result<T> {
-        let handle = self.nodes.lock().handle(request.handle)?;
+        let handle = self.tree.nodes.handle(request.handle)?;
         let database = self
             .database_beside(handle.node)
             .filter(|_| handle.can_write());
@@ -251,7 +228,7 @@ impl Mirror {
             pid: request.pid,
             may_write,
         };
-        self.locks.with_file(fs::fstat(file)?.identity, |locks| {
+        self.with_file(fs::fstat(file)?.identity, |locks| {
             if let Some(database) = database
                 && locks.claim(file)?
             {
@@ -263,8 +240,8 @@ impl Mirror {
 
     /// For SQLite's `NAME-shm`, the nodes of the database's three files.
     fn database_beside(&self, id: NodeId) -> Option<Stale> {
-        let nodes = self.nodes.lock();
-        let (parent, name) = nodes.get(id).ok()?.place();
+        let nodes = &self.tree.nodes;
+        let (parent, name) = nodes.place(id).ok()?;
         let stem = name.as_bytes().strip_suffix(b"-shm")?;
         let names = ["", "-wal", "-shm"].map(|suffix| [stem, suffix.as_bytes()].concat());
         Some(
@@ -276,18 +253,22 @@ impl Mirror {
     }
 
     fn is_writable(&self, id: NodeId) -> bool {
-        let path = self.nodes.lock().path(id);
+        let path = self.tree.nodes.path(id);
         path.is_ok_and(|path| {
-            self.gate.is_freely_writable(&path)
-                && self.view.stat(&path).is_ok_and(|real| !real.is_shared())
+            self.tree.gate.is_freely_writable(&path)
+                && self
+                    .tree
+                    .view
+                    .stat(&path)
+                    .is_ok_and(|real| !real.is_shared())
         })
     }
 
     fn may_be_releasing(&self, id: HandleId) -> bool {
-        let handle = self.nodes.lock().handle(id);
+        let handle = self.tree.nodes.handle(id);
         let has_other = |locks: &mut FileLocks| locks.unflushed.iter().any(|other| *other != id);
         handle
             .and_then(|handle| handle.stat())
-            .is_ok_and(|real| self.locks.with_file(real.identity, has_other))
+            .is_ok_and(|real| self.with_file(real.identity, has_other))
     }
 }

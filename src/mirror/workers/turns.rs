@@ -4,15 +4,14 @@
 //! requests, a single worker serves it and polls briefly for its next, and the others stay out of
 //! the kernel's queue, where each would be woken in turn.
 
-use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex};
 
-use super::Device;
+use super::{Connection, worker_number};
 
 /// So many requests in a row from one thread mean that it is alone.
 const STREAK: u32 = 8;
@@ -25,7 +24,8 @@ const ON_ITS_HEELS: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub(super) struct Turns {
-    device: Option<Device>,
+    /// Until there is one to poll, every worker always listens.
+    connection: OnceLock<Arc<dyn Connection>>,
     last_caller: AtomicU32,
     streak: AtomicU32,
     /// Rises with each request.
@@ -45,19 +45,12 @@ struct Bench {
     postponed: Option<Box<dyn FnOnce() + Send>>,
 }
 
-static WORKERS: AtomicU32 = AtomicU32::new(0);
-thread_local!(static WORKER: u32 = WORKERS.fetch_add(1, Relaxed) + 1);
-
 /// Lasts until the reply is sent. Dropping it may hold the worker back from its next read.
 pub(super) struct Turn<'a>(&'a Turns);
 
 impl Turns {
-    /// Without a `device` to poll, every worker always listens.
-    pub fn new(device: Option<Device>) -> Self {
-        Self {
-            device,
-            ..Self::default()
-        }
+    pub fn poll_on(&self, connection: Arc<dyn Connection>) {
+        let _ = self.connection.set(connection);
     }
 
     /// `caller` is 0 for what the kernel sends on its own.
@@ -77,11 +70,10 @@ impl Turns {
         Turn(self)
     }
 
-    /// Takes a turn for work that nobody waits for. If another request follows at once, that one
+    /// Ends `turn` with work that nobody waits for. If another request follows at once, that one
     /// is answered first, and the work is done while its caller wakes.
-    pub fn postpone(&self, work: impl FnOnce() + Send + 'static) {
-        let turn = self.take(0);
-        let is_leader = self.leader.load(Relaxed) == WORKER.with(|number| *number);
+    pub fn postpone(&self, turn: Turn, work: impl FnOnce() + Send + 'static) {
+        let is_leader = self.leader.load(Relaxed) == worker_number();
         if is_leader
             && self.await_request(ON_ITS_HEELS)
             && let mut bench = self.bench.lock()
@@ -92,9 +84,10 @@ impl Turns {
             return std::mem::forget(turn);
         }
         work();
+        drop(turn);
     }
 
-    fn catch_up(&self) {
+    pub fn catch_up(&self) {
         let postponed = self.bench.lock().postponed.take();
         if let Some(work) = postponed {
             work();
@@ -110,12 +103,11 @@ impl Turns {
     }
 
     fn await_request(&self, patience: Duration) -> bool {
-        let Some(device) = &self.device else {
+        let Some(connection) = self.connection.get() else {
             return false;
         };
         let deadline = Instant::now() + patience;
-        let mut source = [PollFd::new(device.wait().as_fd(), PollFlags::POLLIN)];
-        while poll(&mut source, PollTimeout::ZERO) == Ok(0) {
+        while !connection.has_request() {
             if Instant::now() > deadline {
                 return false;
             }
@@ -146,10 +138,10 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let turns = self.0;
         turns.catch_up();
-        if turns.streak.load(Relaxed) < STREAK || turns.device.is_none() {
+        if turns.streak.load(Relaxed) < STREAK || turns.connection.get().is_none() {
             return;
         }
-        let this = WORKER.with(|number| *number);
+        let this = worker_number();
         match turns.leader.compare_exchange(0, this, Relaxed, Relaxed) {
             Err(leader) if leader != this => turns.sit_out(),
             _ if turns.await_request(POLL_FOR) => {}

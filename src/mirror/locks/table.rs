@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use rustc_hash::FxHashMap;
 
-use super::HandleId;
+use crate::mirror::HandleId;
 use crate::sys::fs::lock::{self, Mode, Range};
 use crate::sys::fs::{self, errno};
 

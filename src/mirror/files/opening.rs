@@ -9,10 +9,13 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::AccessFlags;
 
-use super::handle::{Backing, Handle, can_write};
-use super::{Entry, Found, HandleId, Mirror, NodeId, Opened};
+use super::Files;
 use crate::disk::Disk;
 use crate::gate::{Attribute, NewMode, Operation, Request, Requester, Stop};
+use crate::mirror::claims::{Claim, Intent, Target};
+use crate::mirror::handle::{Backing, Handle, can_write};
+use crate::mirror::nodes::Place;
+use crate::mirror::{Entry, Found, HandleId, NodeId, Opened};
 use crate::sys::fs::{self, Kind, Stat};
 
 /// Linux marks an open for `execve` with this flag.
@@ -21,21 +24,32 @@ const FOR_EXEC: OFlag = OFlag::from_bits_retain(if cfg!(target_os = "linux") { 0
 /// macFUSE asks for write access at every open, so a refusal there would stop readers too.
 pub(super) const JUDGED_AT_FIRST_WRITE: bool = cfg!(target_os = "macos");
 
-impl Mirror {
+impl Files {
     pub fn open(&self, who: &Requester, id: NodeId, flags: OFlag) -> Result<Opened, Stop> {
-        let _still = self.paths.read();
-        let mut nodes = self.nodes.lock();
+        let nodes = &self.tree.nodes;
+        let intent = if is_change(flags) {
+            Intent::Change
+        } else {
+            Intent::Look
+        };
+        let claim = self.tree.claim([(intent, Target::Node(id))]);
         // After ESTALE the kernel walks the path and opens once more. The second answer is final.
-        let stale = nodes.stale_opens.remove(&who.thread);
+        let stale = nodes.end_retry(who.thread);
         let is_last_try = stale.is_some() || who.answer.is_some() || !cfg!(target_os = "linux");
-        let (path, node) = (nodes.last_path(id), nodes.get(id)?);
-        let (identity, size, attached) = (node.identity, node.shown_size, node.attached);
-        // Only `/proc/self/fd` leads to the same stale node twice.
-        let via_descriptor = node.open.first().filter(|_| stale == Some(id)).cloned();
+        let (identity, size, attached, via_descriptor) = nodes.read(id, |node| {
+            // Only `/proc/self/fd` leads to the same stale node twice.
+            let via_descriptor = node.open.first().filter(|_| stale == Some(id));
+            (
+                node.identity,
+                node.shown_size,
+                node.attached,
+                via_descriptor.cloned(),
+            )
+        })?;
         let is_astray = nodes.is_astray(id);
-        drop(nodes);
 
-        let found = path.and_then(|path| Ok((self.probe(who, &path, flags)?, path)));
+        let path = claim.as_ref().map(Claim::path).map_err(|errno| *errno);
+        let found = path.and_then(|path| Ok((self.probe(who, path, flags)?, path)));
         let is_same = matches!(&found, Ok(((_, real), _)) if attached && real.identity == identity);
         let is_current = is_same
             && !is_astray
@@ -51,7 +65,7 @@ impl Mirror {
             }
             // With a stale size, `sendfile` would cut the file short.
             _ if !is_current && !is_last_try => {
-                self.nodes.lock().stale_opens.insert(who.thread, id);
+                self.tree.nodes.expect_retry(who.thread, id);
                 Err(Errno::ESTALE.into())
             }
             (_, Some(open)) if !is_same => self.reopen(who, &open, flags),
@@ -59,9 +73,9 @@ impl Mirror {
                 Ok(self.add_handle(id, flags, Backing { file, lease: None }, &real, is_same)?)
             }
             (Ok(((None, real), path)), _) => {
-                let (backing, opened) = self.open_for_writing(who, &path, flags, &real)?;
+                let (backing, opened) = self.open_for_writing(who, path, flags, &real)?;
                 if is_same {
-                    self.nodes.lock().adopt(id, &opened);
+                    self.tree.nodes.adopt(id, &opened);
                 }
                 let handle = self.add_handle(id, flags, backing, &opened, is_same)?;
                 self.shed_set_id(who, id, handle.handle, &opened);
@@ -80,13 +94,13 @@ impl Mirror {
     ) -> nix::Result<(Option<File>, Stat)> {
         let (file, real) =
             if is_change(flags) && (!JUDGED_AT_FIRST_WRITE || flags.contains(OFlag::O_TRUNC)) {
-                (None, self.view.stat(path)?)
+                (None, self.tree.view.stat(path)?)
             } else {
-                self.gate.admit_read(who.thread, path)?;
+                self.tree.gate.admit_read(who.thread, path)?;
                 if flags.intersects(FOR_EXEC) {
-                    fs::access(&self.view.locate(path)?, AccessFlags::X_OK)?;
+                    fs::access(&self.tree.view.locate(path)?, AccessFlags::X_OK)?;
                 }
-                let file = self.view.open(path)?;
+                let file = self.tree.view.open(path)?;
                 let real = fs::fstat(&file)?;
                 (Some(file), real)
             };
@@ -106,14 +120,14 @@ impl Mirror {
     ) -> Result<(Backing, Stat), Stop> {
         let other_names = self.other_names(path, real);
         let request = Request::new(who, path, Operation::Open { flags }).on(real);
-        let permit = self.gate.admit(
+        let permit = self.tree.gate.admit(
             Request {
                 other_names: &other_names,
                 ..request
             },
-            &self.view,
+            &self.tree.view,
         )?;
-        let file = self.view.apply(&permit)?.ok_or(Errno::EIO)?;
+        let file = self.tree.view.apply(&permit)?.ok_or(Errno::EIO)?;
         let opened = fs::fstat(&file)?;
         Ok((
             Backing {
@@ -148,37 +162,36 @@ impl Mirror {
             return Err(Errno::ESTALE);
         }
         let path = self
+            .tree
             .nodes
-            .lock()
             .last_path(open.node)
             .unwrap_or_else(|_| "/".into());
-        Ok(self.gate.lease_nameless(who.thread, &path))
+        Ok(self.tree.gate.lease_nameless(who.thread, &path))
     }
 
     pub fn create(
         &self,
         who: &Requester,
-        parent: NodeId,
-        name: &OsStr,
+        place: Place,
         flags: OFlag,
         mode: NewMode,
     ) -> Result<(Entry, Opened), Stop> {
-        let still = self.paths.read();
-        let path = self.nodes.lock().child_path(parent, name)?;
-        let permit = self.gate.admit(
-            Request::new(who, &path, Operation::Create { flags, mode }),
-            &self.view,
+        let claim = self.tree.claim([(Intent::Change, place.into())])?;
+        let permit = self.tree.gate.admit(
+            Request::new(who, claim.path(), Operation::Create { flags, mode }),
+            &self.tree.view,
         )?;
-        let file = match self.view.apply(&permit) {
+        let file = match self.tree.view.apply(&permit) {
             Err(Errno::EEXIST) if !flags.contains(OFlag::O_EXCL) => {
-                drop((permit, still));
-                return self.open_newcomer(who, parent, name, flags);
+                drop(permit);
+                drop(claim);
+                return self.open_newcomer(who, place, flags);
             }
             Err(Errno::ELOOP | Errno::ENOTDIR) => return Err(Errno::ESTALE.into()),
             created => created?.ok_or(Errno::EIO)?,
         };
         let real = fs::fstat(&file)?;
-        let entry = self.enter_new(parent, name, real)?;
+        let entry = self.lookups.enter_new(place, real)?;
         let backing = Backing {
             file,
             lease: permit.into_lease(),
@@ -193,21 +206,20 @@ impl Mirror {
     fn open_newcomer(
         &self,
         who: &Requester,
-        parent: NodeId,
-        name: &OsStr,
+        place: Place,
         flags: OFlag,
     ) -> Result<(Entry, Opened), Stop> {
-        let Found::Entry(mut entry) = self.lookup(who.thread, parent, name)? else {
+        let Found::Entry(mut entry) = self.lookups.lookup(who.thread, place)? else {
             return Err(Errno::ESTALE.into());
         };
-        self.nodes.lock().stale_opens.insert(who.thread, 0);
+        self.tree.nodes.expect_retry(who.thread, 0);
         entry.attributes.ttl = std::time::Duration::ZERO;
         if flags.contains(OFlag::O_TRUNC) {
             entry.attributes.stat.size = 0;
         }
         let opened = self
             .open(who, entry.node, flags)
-            .inspect_err(|_| self.forget(entry.node, 1))?;
+            .inspect_err(|_| self.tree.forget(entry.node, 1))?;
         Ok((entry, opened))
     }
 
@@ -218,19 +230,17 @@ impl Mirror {
         flags: OFlag,
         mode: NewMode,
     ) -> nix::Result<(Entry, Opened)> {
-        self.access(parent, AccessFlags::W_OK)?;
-        let file = self.view.unnamed(mode)?;
+        let directory = self.tree.look_at(parent)?;
+        fs::access(&self.tree.view.locate(directory.path())?, AccessFlags::W_OK)?;
+        let file = self.tree.view.unnamed(mode)?;
         let real = fs::fstat(&file)?;
-        let mut nodes = self.nodes.lock();
         let name = OsStr::new("(unnamed)");
-        let near = nodes.child_path(parent, name)?;
-        let id = nodes.add(parent, name, &real, 0);
+        let near = directory.path().join(name);
         // The kernel counts the link that a new file has, and then takes it away.
         let shown = Stat { links: 1, ..real };
-        nodes.refer(id, &shown)?;
-        let entry = self.entry(&nodes, parent, id, &shown);
-        drop(nodes);
-        let lease = Some(self.gate.lease_nameless(who.thread, &near));
+        let id = self.tree.nodes.enter_unnamed((parent, name), &shown)?;
+        let entry = self.lookups.entry(id, &shown)?;
+        let lease = Some(self.tree.gate.lease_nameless(who.thread, &near));
         Ok((
             entry,
             self.add_handle(id, flags, Backing { file, lease }, &real, true)?,
@@ -239,25 +249,63 @@ impl Mirror {
 
     /// One descriptor of the handle was closed, by the process that `owner` stands for.
     pub fn flush(&self, id: HandleId, owner: u64) -> nix::Result<()> {
-        let handle = self.nodes.lock().handle(id)?;
+        let handle = self.tree.nodes.handle(id)?;
         self.locks.close(&handle, Some(owner));
         // A shell closes the descriptor that it opened, and writes through a duplicate.
         match handle.was_written.load(Ordering::Acquire) {
-            true => self.land_held(&handle),
+            true => self.land_draft(&handle),
             false => Ok(()),
         }
     }
 
     pub fn release(&self, id: HandleId) {
-        let Ok(handle) = self.nodes.lock().handle(id) else {
+        let Ok(handle) = self.tree.nodes.handle(id) else {
             return;
         };
         // Nobody waits for a release, so a refusal here shows in the log alone.
-        let _ = self.land_held(&handle);
-        self.confirm_pages(&handle);
-        self.nodes.lock().remove_handle(id);
+        let _ = self.land_draft(&handle);
+        self.pages.confirm(&handle);
+        self.tree.nodes.close(id);
         self.locks.close(&handle, None);
-        self.forget(handle.node, 0);
+        self.tree.forget(handle.node, 0);
+    }
+
+    /// Whether closing the handle may have to wait for a server.
+    pub(in crate::mirror) fn is_remote(&self, id: HandleId) -> bool {
+        self.tree.nodes.handle(id).is_ok_and(|it| it.is_remote)
+    }
+
+    /// Ends every lease, so that the journal hears of it before the session ends.
+    pub(in crate::mirror) fn close_writers(&self) {
+        let is_due = |it: &Handle| it.can_write() || it.flags.contains(OFlag::O_TRUNC);
+        for handle in self.tree.nodes.handles(is_due) {
+            // Its server may be the one that does not answer.
+            if handle.is_remote && self.tree.report_stalls() {
+                continue;
+            }
+            self.release(handle.id);
+            // A worker may be releasing it too.
+            handle.backing.write().lease = None;
+        }
+    }
+
+    /// `is_same` says whether `real` is the file that the node stands for.
+    fn add_handle(
+        &self,
+        id: NodeId,
+        flags: OFlag,
+        backing: Backing,
+        real: &Stat,
+        is_same: bool,
+    ) -> nix::Result<Opened> {
+        let mut handle = Handle::new(id, flags, backing);
+        // A close releases range locks. Readers and new write-only files seldom take any, and are
+        // spared the round trip.
+        let is_plain = !handle.can_write() || flags.contains(OFlag::O_WRONLY | OFlag::O_EXCL);
+        handle.flushes = handle.is_draft() || !is_plain || self.locks.are_held_on(real.identity);
+        handle.is_remote = self.tree.mounts.has_remote()
+            && (self.tree.nodes.last_path(id)).is_ok_and(|it| self.tree.mounts.is_remote(&it));
+        self.pages.open(handle, real, is_same)
     }
 }
 

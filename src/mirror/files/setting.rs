@@ -1,20 +1,19 @@
 //! Requests that set a file's size, mode, owner, times or extended attributes.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::handle::Handle;
-use super::{Attributes, HandleId, Mirror, NodeId};
+use super::Files;
 use crate::disk::{Disk, set_on_open};
 use crate::gate::{Attribute, Lease, Operation, Request, Requester, Stop};
+use crate::mirror::handle::Handle;
+use crate::mirror::{Attributes, HandleId, NodeId};
 use crate::sys::fs::{self, SET_ID, Stat};
 
 const OWNER_SEARCH: u32 = 0o100;
 
-impl Mirror {
+impl Files {
     /// The kernel names a `handle` only for `ftruncate`.
     pub fn set(
         &self,
@@ -23,28 +22,28 @@ impl Mirror {
         handle: Option<HandleId>,
         changes: &[Attribute],
     ) -> Result<Attributes, Stop> {
-        let _still = self.paths.read();
+        let _claim = self.tree.alter(id);
         for change in changes {
             let change = match *change {
                 Attribute::Owner { uid, gid } => {
-                    let (uid, gid) = self.presenter.real_owner(uid, gid);
+                    let (uid, gid) = self.tree.presenter.real_owner(uid, gid);
                     Attribute::Owner { uid, gid }
                 }
                 other => other,
             };
             self.set_one(who, id, handle, change)?;
         }
-        let real = self.real_stat(id, handle)?;
+        let real = self.lookups.real_stat(id, handle)?;
         if real.is_dir() && real.mode & OWNER_SEARCH == 0 {
             self.doubt_children(id);
         }
-        Ok(self.show(id, &real)?)
+        Ok(self.lookups.show(id, &real)?)
     }
 
     /// Sets or removes an extended attribute. An ACL can change the mode with it.
     pub fn set_xattr(&self, who: &Requester, id: NodeId, change: Attribute) -> Result<(), Stop> {
         self.set(who, id, None, &[change])?;
-        self.drop_attributes(id);
+        self.tree.cache.drop_attributes(id);
         Ok(())
     }
 
@@ -55,23 +54,14 @@ impl Mirror {
         handle: Option<HandleId>,
         change: Attribute,
     ) -> Result<(), Stop> {
-        let nodes = self.nodes.lock();
-        let (path, node) = (nodes.path(id), nodes.get(id)?);
-        let (identity, was_removed) = (node.identity, node.remains.is_some());
-        let named = node
-            .open
-            .iter()
-            .find(|open| Some(open.id) == handle && open.can_write());
-        let any_writer = node
-            .open
-            .iter()
-            .find(|open| open.can_write() && !open.is_displaced());
-        let (named, any_writer, any) = (
-            named.cloned(),
-            any_writer.cloned(),
-            node.open.first().cloned(),
-        );
-        drop(nodes);
+        let path = self.tree.nodes.path(id);
+        let (identity, was_removed, open) = self.tree.nodes.read(id, |node| {
+            (node.identity, node.remains.is_some(), node.open.clone())
+        })?;
+        let writers = || open.iter().filter(|open| open.can_write());
+        let named = writers().find(|open| Some(open.id) == handle);
+        let any_writer = writers().find(|open| !open.is_displaced());
+        let any = open.first();
 
         named
             .iter()
@@ -83,31 +73,31 @@ impl Mirror {
             && let backing = writer.backing.read()
             && let Some(lease) = &backing.lease
         {
-            return Ok(self.set_leased(who, (&writer, &backing.file), lease, change)?);
+            return Ok(self.set_leased(who, (writer, &backing.file), lease, change)?);
         }
 
-        let found = path.and_then(|path| Ok((self.view.stat(&path)?, path)));
+        let found = path.and_then(|path| Ok((self.tree.view.stat(&path)?, path)));
         match (found, any) {
             (Ok((real, path)), any) if real.identity == identity || any.is_none() => {
                 let other_names = self.other_names(&path, &real);
                 let request = Request::new(who, &path, Operation::Set(change)).on(&real);
-                self.view.apply(&self.gate.admit(
+                self.tree.view.apply(&self.tree.gate.admit(
                     Request {
                         other_names: &other_names,
                         ..request
                     },
-                    &self.view,
+                    &self.tree.view,
                 )?)?;
                 // Unsharing and staging both put a copy in the file's place.
                 if real.identity == identity {
-                    let now = self.view.stat(&path)?;
-                    self.nodes.lock().adopt(id, &now);
+                    let now = self.tree.view.stat(&path)?;
+                    self.tree.nodes.adopt(id, &now);
                 }
                 Ok(())
             }
             (_, Some(open)) => {
-                let lease = self.lease_if_nameless(who, &open)?;
-                Ok(self.set_leased(who, (&open, &open.backing.read().file), &lease, change)?)
+                let lease = self.lease_if_nameless(who, open)?;
+                Ok(self.set_leased(who, (open, &open.backing.read().file), &lease, change)?)
             }
             (Err(_), None) if was_removed => Err(Errno::ENOENT.into()),
             (found, None) => Err(found.err().unwrap_or(Errno::ESTALE).into()),
@@ -125,7 +115,7 @@ impl Mirror {
             .then(|| fs::fstat(file))
             .transpose()?;
         let moved_to = self.moved_to(handle);
-        let permit = self.gate.admit_attribute(
+        let permit = self.tree.gate.admit_attribute(
             lease,
             moved_to.as_deref(),
             who.thread,
@@ -138,21 +128,14 @@ impl Mirror {
     pub(super) fn shed_set_id(&self, who: &Requester, id: NodeId, handle: HandleId, real: &Stat) {
         if real.mode & SET_ID != 0 && nix::unistd::geteuid().is_root() {
             let _ = self.set_one(who, id, Some(handle), Attribute::Mode(real.mode & !SET_ID));
-            self.drop_attributes(id);
+            self.tree.cache.drop_attributes(id);
         }
     }
 
     /// The kernel checks no permission on the way to a name that it remembers.
     fn doubt_children(&self, id: NodeId) {
-        let mut nodes = self.nodes.lock();
-        let children = nodes
-            .directory_mut(id)
-            .into_iter()
-            .flat_map(|directory| directory.children.keys());
-        let names: Vec<Arc<OsStr>> = children.cloned().collect();
-        drop(nodes);
-        names
-            .iter()
-            .for_each(|name| self.chores.doubt_name(id, name));
+        for (name, _) in self.tree.nodes.children(id) {
+            self.tree.chores.doubt_name(id, &name);
+        }
     }
 }

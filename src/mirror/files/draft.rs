@@ -1,17 +1,17 @@
-//! A vetted file that is written in place is held back, and meets the gate when it is finished.
+//! A vetted file that is written in place is a draft, which meets the gate when it is finished.
 
 use std::path::Path;
 
-use super::Mirror;
-use super::handle::Handle;
+use super::Files;
 use crate::audit::Op;
 use crate::disk::Disk;
 use crate::gate::{Contents, Operation, Request, Requester, Stop, Survey};
+use crate::mirror::handle::Handle;
 use crate::sys::fs::{self, Stat};
 
-impl Mirror {
-    /// Lands or discards what the handle wrote, if it was held back.
-    pub(super) fn land_held(&self, handle: &Handle) -> nix::Result<()> {
+impl Files {
+    /// Lands or discards what the handle wrote, if it is a draft.
+    pub(super) fn land_draft(&self, handle: &Handle) -> nix::Result<()> {
         let holder = handle
             .backing
             .read()
@@ -22,15 +22,15 @@ impl Mirror {
         let Some(who) = holder else {
             return Ok(());
         };
-        let _still = self.paths.read();
-        let path = self.nodes.lock().path(handle.node);
-        let Some(path) = path.ok().filter(|path| self.view.is_held(path)) else {
+        let _claim = self.tree.alter(handle.node);
+        let path = self.tree.nodes.path(handle.node);
+        let Some(path) = path.ok().filter(|path| self.tree.view.is_held(path)) else {
             return Ok(());
         };
-        let landed = self.install_held(&who, &path);
-        self.view.drop_held(&path);
+        let landed = self.install_draft(&who, &path);
+        self.tree.view.drop_held(&path);
 
-        let mut nodes = self.nodes.lock();
+        let nodes = &self.tree.nodes;
         match &landed {
             Ok(real) => nodes.adopt(handle.node, real),
             Err(_) => {
@@ -38,34 +38,32 @@ impl Mirror {
                 nodes.detach(handle.node);
             }
         }
-        let (parent, name) = nodes.get(handle.node)?.place();
-        let name = name.clone();
-        drop(nodes);
-        self.drop_attributes(handle.node);
-        self.chores.doubt_name(parent, &name);
+        let (parent, name) = nodes.place(handle.node)?;
+        self.tree.cache.drop_attributes(handle.node);
+        self.tree.chores.doubt_name(parent, &name);
         landed.map(drop).map_err(Stop::errno)
     }
 
-    fn install_held(&self, who: &Requester, path: &Path) -> Result<Stat, Stop> {
-        let source = self.view.open(path)?;
+    fn install_draft(&self, who: &Requester, path: &Path) -> Result<Stat, Stop> {
+        let source = self.tree.view.open(path)?;
         let like = fs::fstat(&source)?;
         let operation = Operation::Install {
             contents: Contents::File(&source),
             like: &like,
             replace: true,
         };
-        let op = if self.view.real_kind(path).is_ok() {
+        let op = if self.tree.view.real_kind(path).is_ok() {
             Op::Open
         } else {
             Op::Create
         };
-        self.view.apply(&self.gate.admit(
+        self.tree.view.apply(&self.tree.gate.admit(
             Request {
                 op,
                 ..Request::new(who, path, operation)
             },
-            &self.view,
+            &self.tree.view,
         )?)?;
-        Ok(self.view.stat(path)?)
+        Ok(self.tree.view.stat(path)?)
     }
 }

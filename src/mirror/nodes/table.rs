@@ -1,4 +1,4 @@
-//! The table of what the kernel holds: a node per path, and the handles open on each.
+//! The nodes by id, and the tree that they form.
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
@@ -10,98 +10,19 @@ use nix::errno::Errno;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::attributes::Stamp;
-use super::handle::{Handle, HandleId};
+use super::node::{Directory, Node};
+use super::{NodeId, ROOT};
+use crate::mirror::attributes::Fingerprint;
+use crate::mirror::handle::{Handle, HandleId};
 use crate::sys::fs::watch::Watch;
-use crate::sys::fs::{Identity, Kind, Stat};
+use crate::sys::fs::{Identity, Stat};
 
-pub type NodeId = u64;
-
-pub(super) const ROOT: NodeId = 1;
 /// Ids from here on are made up, for files whose inode number is another node's id.
 const FIRST_SYNTHETIC: NodeId = 1 << 63;
 /// How many missing names of one directory the kernel may remember for long.
 const MAX_ABSENT: usize = 128;
 
-pub(super) struct Node {
-    /// Once detached, `parent` and `name` say where it last was.
-    parent: NodeId,
-    name: Arc<OsStr>,
-    pub attached: bool,
-    lookups: u64,
-    pub identity: Identity,
-    pub kind: Kind,
-    pub pinned: bool,
-    is_shared: bool,
-    /// The session wrote it since the last news of it.
-    pub written: bool,
-    /// It has been open for reading, so the kernel may have pages of it.
-    pub was_read: bool,
-    /// It has not been opened or listed, either of which can make the kernel drop its attributes,
-    /// since they were last shown.
-    pub is_idle: bool,
-    /// The attributes, size and contents that the kernel has.
-    pub shown: Stamp,
-    pub shown_size: u64,
-    pub cached: Stamp,
-    pub open: Vec<Arc<Handle>>,
-    pub directory: Option<Box<Directory>>,
-    /// What it was when the session removed it.
-    pub remains: Option<Box<Stat>>,
-}
-
-#[derive(Default)]
-pub(super) struct Directory {
-    pub children: FxHashMap<Arc<OsStr>, NodeId>,
-    pub absent: FxHashSet<OsString>,
-    pub watch: Option<Watch>,
-}
-
-impl Node {
-    fn new(parent: NodeId, name: Arc<OsStr>, stat: &Stat) -> Self {
-        Self {
-            parent,
-            name,
-            attached: false,
-            lookups: 0,
-            identity: stat.identity,
-            kind: stat.kind,
-            pinned: false,
-            is_shared: false,
-            written: false,
-            was_read: false,
-            is_idle: false,
-            shown: Stamp::UNKNOWN,
-            shown_size: 0,
-            cached: Stamp::UNKNOWN,
-            open: Vec::new(),
-            directory: stat.is_dir().then(Box::default),
-            remains: None,
-        }
-    }
-
-    pub fn is(&self, stat: &Stat) -> bool {
-        self.identity == stat.identity && self.kind == stat.kind
-    }
-
-    pub fn is_watched(&self) -> bool {
-        self.directory
-            .as_ref()
-            .is_some_and(|directory| directory.watch.is_some())
-    }
-
-    /// Notes that the kernel is being told `stat`.
-    pub fn show(&mut self, stat: &Stat) {
-        (self.shown, self.shown_size) = (Stamp::of(stat), stat.size);
-        self.is_idle = self.open.is_empty();
-    }
-
-    pub fn place(&self) -> (NodeId, &Arc<OsStr>) {
-        (self.parent, &self.name)
-    }
-}
-
-pub(super) struct Nodes {
+pub(super) struct Table {
     nodes: FxHashMap<NodeId, Box<Node>>,
     handles: FxHashMap<HandleId, Arc<Handle>>,
     /// The nodes of each file that has several names.
@@ -115,7 +36,7 @@ pub(super) struct Nodes {
     last_directory: RefCell<Option<(NodeId, OsString)>>,
 }
 
-impl Nodes {
+impl Table {
     pub fn new(root: &Path, stat: &Stat) -> Self {
         let node = Node {
             attached: true,
@@ -158,19 +79,12 @@ impl Nodes {
             .copied()
     }
 
-    pub fn directories(&self) -> impl Iterator<Item = NodeId> {
-        self.nodes
-            .iter()
-            .filter(|(_, node)| node.directory.is_some())
-            .map(|(id, _)| *id)
-    }
-
     pub fn is_watched(&self, id: NodeId) -> bool {
         self.get(id).is_ok_and(Node::is_watched)
     }
 
     /// The node, and the directories above it.
-    fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    pub fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         let parent = |id: &NodeId| {
             let node = self.get(*id).ok()?;
             node.attached.then_some(node.parent)
@@ -295,7 +209,7 @@ impl Nodes {
     pub fn note_absent(&mut self, parent: NodeId, name: &OsStr) -> bool {
         let Some(directory) = self
             .directory_mut(parent)
-            .filter(|directory| directory.watch.is_some())
+            .filter(|directory| !directory.watches.is_empty())
         else {
             return false;
         };
@@ -315,7 +229,7 @@ impl Nodes {
         }
         self.unmark_shared(id);
         if let Ok(node) = self.get_mut(id) {
-            (node.identity, node.cached) = (stat.identity, Stamp::UNKNOWN);
+            (node.identity, node.cached) = (stat.identity, Fingerprint::UNKNOWN);
             node.open.iter().for_each(|handle| handle.displace());
         }
     }
@@ -330,17 +244,15 @@ impl Nodes {
         while let Some(parent) = self
             .get(id)
             .ok()
-            .filter(|node| id != ROOT && is_unused(node))
+            .filter(|node| id != ROOT && node.is_unused())
             .map(|node| node.parent)
         {
             self.detach(id);
             self.unmark_shared(id);
             self.strays.remove(&id);
-            let watch = self
-                .nodes
-                .remove(&id)
-                .and_then(|node| node.directory?.watch);
-            watches.extend(watch.map(|watch| (watch, id)));
+            if let Some(directory) = self.nodes.remove(&id).and_then(|node| node.directory) {
+                watches.extend(directory.watches.iter().map(|watch| (*watch, id)));
+            }
             id = parent;
         }
         if self.nodes.capacity() > 4096 && self.nodes.len() < self.nodes.capacity() / 8 {
@@ -395,7 +307,6 @@ impl Nodes {
         let handle = Arc::new(handle);
         let node = self.get_mut(handle.node)?;
         node.open.push(handle.clone());
-        node.is_idle = false;
         self.handles.insert(handle.id, handle.clone());
         Ok(handle)
     }
@@ -410,17 +321,10 @@ impl Nodes {
     }
 }
 
-fn is_unused(node: &Node) -> bool {
-    let has_children = node
-        .directory
-        .as_ref()
-        .is_some_and(|directory| !directory.children.is_empty());
-    node.lookups == 0 && node.open.is_empty() && !has_children
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::fs::Kind;
 
     fn stat(inode: u64, kind: Kind) -> Stat {
         Stat {
@@ -431,15 +335,15 @@ mod tests {
         }
     }
 
-    fn enter(nodes: &mut Nodes, parent: NodeId, name: &str, stat: Stat) -> NodeId {
+    fn enter(nodes: &mut Table, parent: NodeId, name: &str, stat: Stat) -> NodeId {
         let id = nodes.add(parent, name.as_ref(), &stat, stat.identity.inode);
         nodes.attach(id, parent, name.as_ref());
         nodes.refer(id, &stat).unwrap();
         id
     }
 
-    fn table() -> Nodes {
-        Nodes::new(Path::new("/top"), &stat(2, Kind::Directory))
+    fn table() -> Table {
+        Table::new(Path::new("/top"), &stat(2, Kind::Directory))
     }
 
     #[test]

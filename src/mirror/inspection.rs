@@ -4,21 +4,32 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::statvfs::Statvfs;
 use nix::unistd::AccessFlags;
 
+use super::NodeId;
+use super::lookups::Lookups;
 use super::nodes::ROOT;
-use super::{Mirror, NodeId};
+use super::tree::Tree;
 use crate::disk::Disk;
 use crate::sys::fs::{self, xattr};
 
-impl Mirror {
+pub struct Inspection {
+    tree: Arc<Tree>,
+    lookups: Arc<Lookups>,
+}
+
+impl Inspection {
+    pub(super) fn new(tree: Arc<Tree>, lookups: Arc<Lookups>) -> Self {
+        Self { tree, lookups }
+    }
+
     pub fn read_link(&self, id: NodeId) -> Result<OsString> {
-        let path = self.nodes.lock().last_path(id)?;
-        self.gate.note_link(&path);
+        self.tree.gate.note_link(&self.tree.nodes.last_path(id)?);
         self.at_real_path(id, |real| match fs::read_link(real) {
             Err(Errno::EINVAL) => Err(Errno::ESTALE),
             target => target,
@@ -32,7 +43,7 @@ impl Mirror {
         }
         match self.at_real_path(id, |real| fs::access(real, wanted)) {
             // It is open but has no name, or it is the mirror's own mount point.
-            Err(Errno::ENOENT) => self.attributes(id, None).map(drop),
+            Err(Errno::ENOENT) => self.lookups.attributes(id, None).map(drop),
             answer => answer,
         }
     }
@@ -51,8 +62,8 @@ impl Mirror {
     ) -> Result<usize> {
         // These can hold what the contents do; the others are asked for by every `ls -l`.
         if name.as_bytes().starts_with(b"user.") {
-            let path = self.nodes.lock().last_path(id)?;
-            self.gate.admit_read(thread, &path)?;
+            let path = self.tree.nodes.last_path(id)?;
+            self.tree.gate.admit_read(thread, &path)?;
         }
         self.with_inode(id, |inode| xattr::get(inode, name, value))
     }
@@ -62,29 +73,26 @@ impl Mirror {
     }
 
     pub fn sync_directory(&self, id: NodeId) -> Result<()> {
-        let directory =
-            self.at_real_path(id, |real| fs::open(real, nix::fcntl::OFlag::O_DIRECTORY, 0))?;
-        nix::unistd::fsync(directory)
+        self.at_real_path(id, |real| {
+            nix::unistd::fsync(fs::open(real, nix::fcntl::OFlag::O_DIRECTORY, 0)?)
+        })
     }
 
     fn at_real_path<T>(&self, id: NodeId, act: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let _still = self.paths.read();
-        let path = self.nodes.lock().last_path(id)?;
-        act(&self.view.locate(&path)?)
+        let claim = self.tree.look_at(id)?;
+        act(&self.tree.view.locate(claim.path())?)
     }
 
     fn with_inode<T>(&self, id: NodeId, act: impl FnOnce(BorrowedFd) -> Result<T>) -> Result<T> {
-        let open = self
-            .nodes
-            .lock()
-            .get(id)?
-            .open
-            .iter()
-            .find(|open| !open.is_displaced())
-            .cloned();
+        let open = self.tree.nodes.read(id, |node| {
+            node.open.iter().find(|open| !open.is_displaced()).cloned()
+        })?;
         match open {
-            Some(open) => act(open.backing.read().file.as_fd()),
-            None => act(self.at_real_path(id, fs::pin)?.as_fd()),
+            Some(open) => {
+                let _claim = self.tree.use_of(&open);
+                act(open.backing.read().file.as_fd())
+            }
+            None => self.at_real_path(id, |real| act(fs::pin(real)?.as_fd())),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use super::Mirror;
+use super::Files;
 use crate::disk::Disk;
 use crate::sys::fs::Stat;
 
-impl Mirror {
+impl Files {
     /// Looks beside `path`, and beside each name of the file that the session has seen.
     ///
     /// Names are counted from listings, once per real directory: two spellings of one name, through
@@ -17,24 +17,20 @@ impl Mirror {
         if !file.is_shared() {
             return Vec::new();
         }
-        let nodes = self.nodes.lock();
-        let seen = nodes
-            .sharers(file.identity)
-            .iter()
-            .filter_map(|id| nodes.path(*id).ok());
-        let seen: Vec<_> = std::iter::once(path.to_owned()).chain(seen).collect();
-        drop(nodes);
+        let mut seen = self.tree.nodes.names_of(file.identity);
+        seen.insert(0, path.to_owned());
 
         let (mut searched, mut names) = (FxHashSet::default(), Vec::new());
         for directory in seen.iter().filter_map(|name| name.parent()) {
             if !self
+                .tree
                 .view
                 .stat(directory)
                 .is_ok_and(|stat| searched.insert(stat.identity))
             {
                 continue;
             }
-            let _ = self.view.list(directory, 0, &mut |entry| {
+            let _ = self.tree.view.list(directory, 0, &mut |entry| {
                 let may_match = entry.inode == file.identity.inode || entry.inode == 0;
                 if may_match && (entry.stat)().is_ok_and(|stat| stat.identity == file.identity) {
                     names.push(directory.join(entry.name));

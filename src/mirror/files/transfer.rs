@@ -8,21 +8,23 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::handle::{Backing, Handle};
+use super::Files;
 use super::opening::JUDGED_AT_FIRST_WRITE;
-use super::{HandleId, Mirror};
 use crate::disk::{Disk, Writer};
 use crate::gate::{Requester, Stop};
+use crate::mirror::HandleId;
+use crate::mirror::handle::{Backing, Handle};
 use crate::sys::fs::errno;
 
 /// Buffered writers send multiples of this until they finish.
 const BLOCK: usize = 4096;
 
-impl Mirror {
+impl Files {
     /// Fills `buffer` up to the end of the file: the kernel takes a short read for that end.
     pub fn read(&self, id: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let handle = self.readable(id)?;
-        self.confirm_pages(&handle);
+        let _claim = self.tree.use_of(&handle);
+        self.pages.confirm(&handle);
         let file = &handle.backing.read().file;
         let mut filled = 0;
         while filled < buffer.len() {
@@ -93,11 +95,14 @@ impl Mirror {
             libc::SEEK_HOLE => Whence::SeekHole,
             _ => return Err(Errno::EINVAL),
         };
-        nix::unistd::lseek(&self.readable(id)?.backing.read().file, offset, whence)
+        let handle = self.readable(id)?;
+        let _claim = self.tree.use_of(&handle);
+        nix::unistd::lseek(&handle.backing.read().file, offset, whence)
     }
 
     pub fn sync(&self, id: HandleId, data_only: bool) -> Result<()> {
         let handle = self.readable(id)?;
+        let _claim = self.tree.use_of(&handle);
         let file = &handle.backing.read().file;
         if data_only {
             file.sync_data()
@@ -108,11 +113,11 @@ impl Mirror {
     }
 
     fn readable(&self, id: HandleId) -> Result<Arc<Handle>> {
-        let handle = self.nodes.lock().handle(id)?;
+        let handle = self.tree.nodes.handle(id)?;
         if handle.is_displaced() {
-            let _still = self.paths.read();
-            let path = self.nodes.lock().path(handle.node);
-            if let Ok(file) = path.and_then(|path| self.view.open(&path)) {
+            let _claim = self.tree.look_at(handle.node);
+            let path = self.tree.nodes.path(handle.node);
+            if let Ok(file) = path.and_then(|path| self.tree.view.open(&path)) {
                 let mut backing = handle.backing.write();
                 // A writer stays displaced until the gate has seen it again.
                 if handle.is_displaced() {
@@ -134,28 +139,29 @@ impl Mirror {
         offset: Option<u64>,
         write: impl FnOnce(Writer) -> Result<usize>,
     ) -> Result<usize> {
-        let still = self.paths.read();
-        let handle = self.nodes.lock().handle(id)?;
+        let handle = self.tree.nodes.handle(id)?;
+        let claim = self.tree.alter(handle.node);
         self.make_writable(thread, &handle)?;
         let backing = handle.backing.read();
         let lease = backing.lease.as_ref().ok_or(Errno::EACCES)?;
         let permit = self
+            .tree
             .gate
             .admit_write(lease, self.moved_to(&handle).as_deref())?;
         let count = write(Writer::new(&backing.file, &permit)?)?;
         handle.was_written.store(true, Ordering::Release);
-        if let Ok(node) = self.nodes.lock().get_mut(handle.node) {
+        let _ = self.tree.nodes.update(handle.node, |node| {
             node.written = true;
             node.shown_size = node
                 .shown_size
                 .max(offset.map_or(0, |offset| offset + count as u64));
-        }
+        });
         // Few programs check `close`, so the verdict comes with what looks like the last write.
         let may_be_finished = count % BLOCK != 0 && lease.is_held();
         drop(permit);
-        drop((backing, still));
+        drop((backing, claim));
         if may_be_finished {
-            self.land_held(&handle)?;
+            self.land_draft(&handle)?;
         }
         Ok(count)
     }
@@ -165,14 +171,15 @@ impl Mirror {
         handle
             .moved
             .swap(false, Ordering::AcqRel)
-            .then(|| self.nodes.lock().last_path(handle.node).ok())?
+            .then(|| self.tree.nodes.last_path(handle.node).ok())?
     }
 
     fn has_unleased_name(&self, handle: &Handle) -> Result<bool> {
         let links = handle.stat()?.links;
-        let nodes = self.nodes.lock();
-        let node = nodes.get(handle.node)?;
-        let lost_its_own = node.remains.is_some();
+        let lost_its_own = self
+            .tree
+            .nodes
+            .read(handle.node, |it| it.remains.is_some())?;
         Ok(links > u64::from(!lost_its_own))
     }
 
@@ -184,7 +191,7 @@ impl Mirror {
             .read()
             .lease
             .as_ref()
-            .is_some_and(|lease| self.gate.is_due(lease));
+            .is_some_and(|lease| self.tree.gate.is_due(lease));
         if is_due && self.has_unleased_name(handle)? {
             handle.displace();
         }
@@ -205,15 +212,15 @@ impl Mirror {
                 .as_ref()
                 .map_or_else(first_time, |lease| lease.holder());
             let path = self
+                .tree
                 .nodes
-                .lock()
                 .path(handle.node)
                 .map_err(|_| Errno::EACCES)?;
             let flags = handle.flags - OFlag::O_TRUNC;
             let (reopened, real) = self
-                .open_for_writing(&who, &path, flags, &self.view.stat(&path)?)
+                .open_for_writing(&who, &path, flags, &self.tree.view.stat(&path)?)
                 .map_err(Stop::errno)?;
-            self.nodes.lock().adopt(handle.node, &real);
+            self.tree.nodes.adopt(handle.node, &real);
             *backing = reopened;
             handle.settle();
         }

@@ -1,0 +1,105 @@
+//! The queue of what others want the coherence thread to do.
+
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::mpsc::{Sender, channel};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::mirror::NodeId;
+use crate::mirror::attributes::UNWATCHED_TTL;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub enum Errand {
+    DoubtName(NodeId, OsString),
+    DropListing(NodeId),
+    /// Check all that the kernel holds at or beneath the path.
+    Recheck(PathBuf),
+    /// Drop this, and every copy of it, once the kernel has all the news until now.
+    Confirm(Sender<()>),
+}
+
+pub struct Chores {
+    queue: Mutex<Queue>,
+    bell: (UnixStream, UnixStream),
+}
+
+#[derive(Default)]
+struct Queue {
+    errands: Vec<Errand>,
+    /// Listings of unwatched directories, in the order in which they run out.
+    listings: VecDeque<(Instant, NodeId)>,
+}
+
+impl Chores {
+    pub fn new() -> std::io::Result<Self> {
+        let bell = UnixStream::pair()?;
+        bell.0.set_nonblocking(true)?;
+        bell.1.set_nonblocking(true)?;
+        Ok(Self {
+            queue: Mutex::default(),
+            bell,
+        })
+    }
+
+    pub fn ask(&self, errand: Errand) {
+        self.queue.lock().errands.push(errand);
+        self.ring();
+    }
+
+    pub fn ask_and_wait(&self, errand: Option<Errand>) {
+        let (receipt, confirmed) = channel();
+        self.queue.lock().errands.extend(errand);
+        self.ask(Errand::Confirm(receipt));
+        let _ = confirmed.recv_timeout(PATIENCE);
+    }
+
+    pub fn doubt_name(&self, parent: NodeId, name: &OsStr) {
+        self.ask(Errand::DoubtName(parent, name.into()));
+    }
+
+    /// The kernel keeps a listing until it is told otherwise.
+    pub fn limit_listing(&self, directory: NodeId) {
+        let mut queue = self.queue.lock();
+        let deadline = Instant::now() + UNWATCHED_TTL;
+        queue.listings.push_back((deadline, directory));
+        if queue.listings.len() == 1 {
+            drop(queue);
+            self.ring();
+        }
+    }
+
+    pub fn ring(&self) {
+        // A full socket has rung already.
+        let _ = (&self.bell.0).write(&[0]);
+    }
+
+    /// Readable after `ring`.
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.1.as_fd()
+    }
+
+    pub(super) fn silence(&self) {
+        let _ = (&self.bell.1).read(&mut [0; 4096]);
+    }
+
+    pub(super) fn take_due(&self) -> Vec<Errand> {
+        let (mut queue, now) = (self.queue.lock(), Instant::now());
+        let mut errands = std::mem::take(&mut queue.errands);
+        let due = (queue.listings).partition_point(|(deadline, _)| *deadline <= now);
+        let listings = queue.listings.drain(..due);
+        errands.extend(listings.map(|(_, directory)| Errand::DropListing(directory)));
+        errands
+    }
+
+    /// Whether anything waits for its time.
+    pub(super) fn are_pending(&self) -> bool {
+        !self.queue.lock().listings.is_empty()
+    }
+}
