@@ -10,6 +10,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use crate::address::BaseUrl;
 use crate::audit::{Places, Reader};
 use crate::git_index;
 use crate::policy::{self, Act, Flags, Launch, Net, Outcome, Policy, Vetting};
@@ -22,6 +23,8 @@ pub fn run(input: &[u8]) {
     static TARGET: LazyLock<String> = LazyLock::new(|| env::var("WRITEWARD_FUZZ").unwrap());
     match TARGET.as_str() {
         "proxy" => crate::net::assert_one_request_leaves(input),
+        "shield" => crate::net::assert_only_the_real_key_leaves(input),
+        "base-url" => base_url(input),
         "repo-policy" => repo_file_never_widens(".writeward.toml", input),
         "claude-settings" => repo_file_never_widens(".claude/settings.json", input),
         "pattern" => pattern(input),
@@ -61,6 +64,7 @@ fn repo_file_never_widens(name: &str, contents: &[u8]) {
         write: vec!["src".into()],
         net: vec!["a.test".into()],
         profile: vec!["claude".into()],
+        hide_home: true,
         ..Flags::default()
     });
     let policy = match loaded {
@@ -81,6 +85,8 @@ fn repo_file_never_widens(name: &str, contents: &[u8]) {
     }
     assert!(policy.hiding(&home.join(".ssh/id_rsa")).is_some());
     assert_eq!(policy.judge_host("b.test", 443).outcome, Outcome::Deny);
+    assert!(policy.devices().is_empty() && policy.published_ports().is_empty());
+    assert!(policy.hiding(&home.join("x")).is_some());
     assert!(policy.sockets().is_empty() && policy.fast_dirs().is_empty());
     assert_inert(&(policy.brief() + &policy.warnings().concat()));
 }
@@ -161,6 +167,19 @@ fn host(input: &[u8]) {
                 assert_eq!(hosts(host.clone()).unwrap(), shown);
             }
         }
+    }
+}
+
+/// A base URL is its origin and its path, and the origin alone leads to the same place.
+fn base_url(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    if let Some(url) = BaseUrl::parse(&text) {
+        assert_eq!(url.origin.clone() + &url.path, text.trim());
+        assert_eq!(
+            BaseUrl::parse(&url.origin).unwrap().destination,
+            url.destination
+        );
+        assert_inert(&url.authority());
     }
 }
 

@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 import socketserver
+import ssl
 import struct
 import sys
 import threading
@@ -125,6 +126,64 @@ class Web(BaseHTTPRequestHandler):
         pass
 
 
+class Model(Web):
+    """A provider. It notes the credentials, and repeats them at /echo."""
+
+    def do_POST(self) -> None:
+        if self.path == "/echo":
+            self.answer(401, f"bad key {self.credentials()}")
+        elif self.path == "/moved":
+            self.answer(307, "", Location="http://other.test:8000/landed")
+        elif self.path == "/thinking":
+            note("thinking")
+            self.rfile.read()
+            note("interrupted")
+        else:
+            super().do_POST()
+        self.close_connection = True
+
+    do_GET = do_POST
+
+    def answer(self, status: int, body: str, **fields: str) -> None:
+        self.send_response(status)
+        for name, value in (fields | {"Content-Length": str(len(body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def credentials(self) -> str:
+        names = ["x-api-key", "authorization", "x-goog-api-key"]
+        return ",".join(f"{name}={self.headers[name]}" for name in names if name in self.headers)
+
+    def describe(self) -> str:
+        return f"model {self.headers['Host']}{self.path} {self.credentials()}"
+
+
+class SecureModel(Model):
+    """The test puts its certificate in place."""
+
+    def setup(self) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain("model.pem")
+        try:
+            self.request = context.wrap_socket(self.request, server_side=True)
+        except OSError:
+            note("handshake failed")
+            raise SystemExit from None
+        super().setup()
+
+
+class Tunnel(Web):
+    """An HTTP proxy that takes every tunnel to the provider."""
+
+    def do_CONNECT(self) -> None:
+        note(f"tunnel {self.path}")
+        self.send_response(200)
+        self.end_headers()
+        self.close_connection = True
+        SecureModel(self.request, self.client_address, self.server)
+
+
 class Upstream(Web):
     """An HTTP proxy that plays every server itself."""
 
@@ -167,6 +226,9 @@ def main() -> None:
     handlers: dict[int, Callable[..., socketserver.BaseRequestHandler]] = {
         80: Web,
         8080: Web,
+        8000: Model,
+        8443: SecureModel,
+        3129: Tunnel,
         5432: Database,
         3128: Upstream,
         1080: Socks,

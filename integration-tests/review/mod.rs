@@ -1,9 +1,12 @@
 //! Review sessions: read everything, change nothing, send nothing.
 
 mod brief;
+mod devices;
 mod hiding;
+mod keys;
 pub mod lab;
 mod network;
+mod ports;
 mod read_only;
 mod sockets;
 mod streams;

@@ -29,6 +29,8 @@ mod upstream;
 #[cfg(target_os = "linux")]
 pub use broker::Broker;
 pub use clients::Clients;
+#[cfg(any(test, fuzzing))]
+pub use credentials::assert_only_the_real_key_leaves;
 pub use listeners::{Listeners, Plan};
 pub use proxy::serve;
 #[cfg(any(test, fuzzing))]

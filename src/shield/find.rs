@@ -82,12 +82,19 @@ impl Shield {
             .flatten())
         .chain(services.iter().map(|it| it.url.destination.clone()))
         .collect();
+        let started =
+            (around.agents.iter().zip(&agents)).find_map(|(it, agent)| Some((it.words?, *agent)));
+        let arguments = match started {
+            Some((words, agent)) if !names_own_provider(agent, around.command, &services[0])? => {
+                Some((words, agent.arguments.clone()))
+            }
+            _ => None,
+        };
         let shield = Shield {
             services,
             closed,
             variables: agents.iter().flat_map(|it| it.variables.clone()).collect(),
-            arguments: (around.agents.iter().zip(&agents))
-                .find_map(|(running, agent)| Some((running.words?, agent.arguments.clone()))),
+            arguments,
         };
         shield.check_command(around.command, &known)?;
 
@@ -178,6 +185,23 @@ fn check_login(
         );
     }
     Ok(())
+}
+
+/// Such a provider is redirected with the rest of the command line, if it is the shielded one.
+fn names_own_provider(agent: &KnownAgent, command: &[OsString], service: &Service) -> Result<bool> {
+    let has = |text: &str| {
+        command
+            .iter()
+            .any(|word| word.to_string_lossy().contains(text))
+    };
+    let is_named = agent.own_provider.as_deref().is_some_and(has);
+    ensure!(
+        !is_named || has(&service.url.origin),
+        "the command line names a provider other than the shielded one at {}; export its base URL as {}",
+        service.url.destination,
+        service.url_env[0]
+    );
+    Ok(is_named)
 }
 
 fn is_set(setting: &LoginSetting, file: &Path) -> bool {

@@ -34,6 +34,7 @@ pub struct KnownAgent {
     pub other_settings: Vec<LoginSetting>,
     pub variables: BTreeMap<String, String>,
     pub arguments: Vec<String>,
+    pub own_provider: Option<String>,
 }
 
 #[derive(Deserialize)]

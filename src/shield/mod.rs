@@ -142,10 +142,25 @@ impl Shield {
                 let argument = argument.replace("{url}", &service.url_inside(port));
                 OsString::from(argument.replace("{key}", &service.keys[0].variable))
             };
-            let at = arguments.len().min(words - 1);
+            let at = place_for_overrides(arguments, arguments.len().min(words - 1));
             arguments.splice(at..at, added.iter().map(fill));
         }
     }
+}
+
+/// Codex forgets the overrides before a subcommand if that has any of its own.
+fn place_for_overrides(arguments: &[OsString], first: usize) -> usize {
+    let options = arguments[first..].iter().take_while(|word| *word != "--");
+    let is_override = |word: &&OsString| {
+        [&b"-c"[..], b"--config"]
+            .iter()
+            .any(|name| word.as_encoded_bytes().starts_with(name))
+    };
+    let last = options
+        .enumerate()
+        .filter(|(_, word)| is_override(word))
+        .last();
+    first + last.map_or(0, |(at, _)| at)
 }
 
 fn rewrite(value: &mut OsString, change: impl Fn(&str) -> String) {
