@@ -1,13 +1,17 @@
 //! Diff, undo, checkpoints, stages and their storage.
 
+mod costs;
 mod diff;
 mod git;
+mod others;
 mod properties;
 mod stage;
 mod storage;
 mod undo;
 
-use crate::fixture::{World, eventually};
+use nix::sys::signal::Signal;
+
+use crate::fixture::{Process, World, eventually};
 
 impl World {
     /// The ids of the sessions in the state directory, in no order.
@@ -24,6 +28,23 @@ impl World {
         self.guarded(options, script).succeeds();
         let mut ids = self.session_ids().into_iter();
         ids.find(|id| !earlier.contains(id)).unwrap()
+    }
+
+    /// Starts an undo that brings back the directory `many`, and stops it once it has begun to.
+    fn undo_stopped_midway(&self) -> Process {
+        let mut undo = self.command("exec writeward undo").spawn();
+        while !self.exists("many") {
+            assert!(
+                undo.is_running() || self.exists("many"),
+                "{}",
+                undo.so_far()
+            );
+            std::thread::yield_now();
+        }
+        undo.signal(Signal::SIGSTOP);
+        let status = format!("/proc/{}/status", undo.pid());
+        eventually("undo stops", || self.read(&status).contains("(stopped)"));
+        undo
     }
 
     /// After `kill -9`, the kernel needs a moment to end the session's processes.

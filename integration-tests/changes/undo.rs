@@ -327,16 +327,20 @@ fn a_link_made_to_an_open_file_is_saved_with_it_after_a_checkpoint() {
 fn a_live_sessions_writes_wait_for_undo() {
     let world = World::new();
     world
-        .sh("mkdir many; cd many; seq 400 | xargs touch")
+        .sh("mkdir many; cd many; seq 2000 | xargs touch")
         .succeeds();
     let mut session = world.session("");
     session
         .sh("rm -r many; writeward checkpoint emptied")
         .succeeds();
-    // The writer wakes as soon as undo has begun, and counts what it finds after its own write.
-    session.begin("until [ -d many ]; do sleep 0.002; done; touch woke; ls many | wc -l");
-    world.sh("writeward undo").succeeds();
-    session.end().prints("400\n");
+    let undo = world.undo_stopped_midway();
+    session.begin("echo trying; echo x >woke; ls many | wc -l");
+    session.process.expect("trying\n");
+    world.wait_until_blocked_in_the_mirror();
+    assert!(!world.exists("woke"));
+    undo.signal(Signal::SIGCONT);
+    undo.wait().succeeds();
+    session.end().prints("2000\n");
     assert!(world.exists("woke"));
     session.finish();
 }

@@ -297,7 +297,7 @@ fn nothing_is_written_while_the_supervisor_is_stopped() {
     eventually("it stops", || world.read(&status).contains("(stopped)"));
     session.begin("echo trying; echo x > late");
     session.process.expect("trying\n");
-    std::thread::sleep(std::time::Duration::from_millis(200));
+    world.wait_until_blocked_in_the_mirror();
     assert!(!world.exists("late"));
     session.process.signal(Signal::SIGCONT);
     session.end().succeeds();

@@ -144,8 +144,14 @@ fn under_nohup_a_mount_outlasts_a_hangup() {
         .command("exec nohup writeward mount --foreground . ~/view")
         .spawn();
     server.expect_stderr("not covered");
+    // A stopped server cannot take the signal, so one that it would act on stays pending.
+    server.signal(Signal::SIGSTOP);
+    let status = format!("/proc/{}/status", server.pid());
+    eventually("it stops", || world.read(&status).contains("(stopped)"));
     server.signal(Signal::SIGHUP);
-    world.sh("sleep 0.2; cat ~/view/README.md").prints("readme");
+    assert!(world.read(&status).contains("ShdPnd:\t0000000000000000"));
+    server.signal(Signal::SIGCONT);
+    world.sh("cat ~/view/README.md").prints("readme");
     server.signal(Signal::SIGTERM);
     server.wait().succeeds();
 }

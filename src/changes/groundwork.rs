@@ -7,7 +7,7 @@ use nix::unistd::geteuid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::restore::OWNER_ONLY;
-use super::{Delta, Plan};
+use super::{Delta, Plan, Version};
 use crate::disk::{Disk, Real};
 use crate::gate::{Attribute, Operation, Owner};
 use crate::journal::{Journal, Stamp};
@@ -44,8 +44,15 @@ fn openings(plan: &Plan) -> Vec<(&Path, Operation<'_>)> {
 /// A directory that goes back with all that is in it takes one rename, and no copy.
 fn moves_back<'a>(plan: &'a Plan, selection: &[PathBuf]) -> Vec<(&'a Path, Operation<'a>)> {
     let steps: FxHashMap<&Path, &Delta> = plan.steps.iter().map(|it| (&*it.path, it)).collect();
-    let troubled: FxHashSet<&Path> =
-        (plan.left.iter().flat_map(|it| it.path.ancestors())).collect();
+    // The journal would take a file that is not the very one that the session left for an edit.
+    let inode = |version: &Option<Version>| version.as_ref().map(|it| it.stamp.ino);
+    let is_copy = |step: &&Delta| {
+        let home = step.source.as_deref().and_then(|source| steps.get(source));
+        home.is_some_and(|home| inode(&home.wanted) != inode(&step.now))
+    };
+    let troubled = plan.left.iter().chain(plan.steps.iter().filter(is_copy));
+    let troubled = troubled.flat_map(|it| it.path.ancestors().skip(1));
+    let troubled: FxHashSet<&Path> = troubled.collect();
     let is_selected =
         |path: &Path| selection.is_empty() || selection.iter().any(|it| path.starts_with(it));
     let mut taken: FxHashSet<&Path> = FxHashSet::default();
@@ -68,6 +75,7 @@ fn moves_back<'a>(plan: &'a Plan, selection: &[PathBuf]) -> Vec<(&'a Path, Opera
             && home.wants_dir()
             && is_selected(to)
             && !troubled.contains(to)
+            && !troubled.contains(from)
             && !is_taken(from)
             && !is_taken(to)
             && has_place()

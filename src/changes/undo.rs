@@ -65,7 +65,11 @@ fn deltas_to_undo(places: &Places, since: Since, redo: bool) -> Result<Vec<Delta
         {
             continue;
         }
-        let source = now.as_ref().and_then(|it| trail.source_of(it.stamp.ino));
+        // A later session that was undone leaves a copy in the inode's place.
+        let left = trail.last.filter(|_| trail.unfinished.is_none());
+        let source = now
+            .as_ref()
+            .and_then(|it| trail.source_of(left.unwrap_or(it.stamp).ino));
         let is_displaced = source.is_some_and(|source| {
             let there = history.trails.get(&source.path);
             there.is_some_and(|there| there.newest().serial != source.serial)

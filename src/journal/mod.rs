@@ -343,7 +343,10 @@ impl Saving<'_> {
                 Keep::Removed | Keep::Moved if self.change.in_use => Keep::Copy,
                 keep => keep,
             },
-            is_source: keep == Keep::Moved,
+            is_end: matches!(
+                self.change.effect,
+                Effect::Move { .. } | Effect::Link { .. }
+            ),
             expected,
             from,
             epoch: journal.epoch.load(Ordering::Acquire),

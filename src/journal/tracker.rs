@@ -21,8 +21,8 @@ pub(super) struct Step<'a> {
     pub path: &'a Path,
     pub keep: Keep,
     pub expected: Expected,
-    /// Whether its entry gets another name.
-    pub is_source: bool,
+    /// Whether this is an end of a rename or link, which always gets a record.
+    pub is_end: bool,
     /// The path whose entry gets this name.
     pub from: Option<&'a Path>,
     pub epoch: u64,
@@ -96,9 +96,8 @@ impl Tracker {
             true => kind != Some(Kind::File),
             false => known.whole,
         };
-        let is_rename = step.from.is_some() || step.is_source;
         let is_recorded = known.unfinished.is_some_and(|at| now() - at < REMINDER);
-        if is_recorded && !first && !is_rename && (whole || keep == Keep::Nothing) {
+        if is_recorded && !first && !step.is_end && (whole || keep == Keep::Nothing) {
             return Ok((stamp, None));
         }
 
