@@ -6,7 +6,8 @@ use std::path::Path;
 /// Each module, and those directly beneath it. It may use all that these may use.
 const ARROWS: &[(&str, &[&str])] = &[
     ("cli", &["session"]),
-    ("session", &["fuse", "confine", "net", "changes", "connect"]),
+    ("session", &["fuse", "confine", "net", "held", "connect"]),
+    ("held", &["changes"]),
     ("connect", &["audit", "policy"]),
     ("fuse", &["mirror"]),
     ("mirror", &["disk"]),

@@ -24,20 +24,40 @@ pub fn digest(path: &Path) -> Option<u64> {
     let index = read(path)?;
     ID_LENGTHS
         .into_iter()
-        .find_map(|id| parse(&index, id, &mut |_| {}))
+        .find_map(|id| parse(&index, id, &mut |_, _| {}))
 }
 
 /// The tracked paths. None if the index cannot be read.
 pub fn paths(path: &Path) -> Vec<PathBuf> {
+    collect(path, |path, _| path)
+}
+
+/// What git knew of a file when it staged it. The numbers are cut to 32 bits.
+pub struct Indexed {
+    pub id: Vec<u8>,
+    pub mtime: (u32, u32),
+    pub size: u32,
+}
+
+pub fn entries(path: &Path) -> Vec<(PathBuf, Indexed)> {
+    collect(path, |path, head| {
+        let number = |at: usize| u32::from_be_bytes(std::array::from_fn(|byte| head[at + byte]));
+        let (id, mtime, size) = (head[40..].to_vec(), (number(8), number(12)), number(36));
+        (path, Indexed { id, mtime, size })
+    })
+}
+
+fn collect<T>(path: &Path, make: impl Fn(PathBuf, &[u8]) -> T) -> Vec<T> {
     let index = read(path).unwrap_or_default();
-    let paths_with = |id_length| {
-        let mut paths = Vec::new();
-        let mut add = |name: &[u8]| paths.push(OsStr::from_bytes(name).into());
-        parse(&index, id_length, &mut add).map(|_| paths)
+    let entries_with = |id_length| {
+        let mut all = Vec::new();
+        let mut add =
+            |name: &[u8], head: &[u8]| all.push(make(OsStr::from_bytes(name).into(), head));
+        parse(&index, id_length, &mut add).map(|_| all)
     };
     ID_LENGTHS
         .into_iter()
-        .find_map(paths_with)
+        .find_map(entries_with)
         .unwrap_or_default()
 }
 
@@ -47,15 +67,15 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     Some(index)
 }
 
-/// Hands each entry's name to `visit`, and gives the digest.
-fn parse(index: &[u8], id_length: usize, visit: &mut dyn FnMut(&[u8])) -> Option<u64> {
+/// Hands each entry's name to `visit` with its times, size and id, and gives the digest.
+fn parse(index: &[u8], id_length: usize, visit: &mut dyn FnMut(&[u8], &[u8])) -> Option<u64> {
     let mut rest = index.strip_prefix(b"DIRC")?;
     let version = u32::from_be_bytes(take(&mut rest)?);
     let count = u32::from_be_bytes(take(&mut rest)?);
     let mut hash = sha1_smol::Sha1::new();
     let (mut name, mut allowance) = (Vec::new(), index.len().saturating_mul(4));
     for _ in 0..count {
-        let start = rest.len();
+        let (start, head) = (rest.len(), rest.get(..40 + id_length)?);
         let file_times: [u8; 40] = take(&mut rest)?;
         hash.update(&file_times[24..28]); // The mode.
         hash.update(rest.split_off(..id_length)?);
@@ -77,7 +97,7 @@ fn parse(index: &[u8], id_length: usize, visit: &mut dyn FnMut(&[u8])) -> Option
             return None;
         }
         hash.update(&name);
-        visit(&name);
+        visit(&name, head);
         let padding = if version == 4 {
             1
         } else {
@@ -134,8 +154,8 @@ mod tests {
             ]
             .concat()
         };
-        assert!(parse(&index(2), 20, &mut |_| {}).is_some());
-        assert!(parse(&index(200), 20, &mut |_| {}).is_none());
+        assert!(parse(&index(2), 20, &mut |_, _| {}).is_some());
+        assert!(parse(&index(200), 20, &mut |_, _| {}).is_none());
     }
 
     #[test]
@@ -166,7 +186,7 @@ mod tests {
             assert_eq!(paths(&index), ["a", "ab", "c"].map(PathBuf::from));
             assert_ne!(run("echo 2 >a; git add a").1, staged.1);
             for length in 0..staged.0.len() {
-                parse(&staged.0[..length], 20, &mut |_| {});
+                parse(&staged.0[..length], 20, &mut |_, _| {});
             }
         }
     }

@@ -15,6 +15,7 @@ mod fuse;
 pub mod fuzzing;
 mod gate;
 mod git_index;
+mod held;
 mod journal;
 mod load;
 mod mirror;

@@ -13,7 +13,12 @@ use crate::text::{spellings, write_json};
 #[derive(Clone, Copy)]
 pub(super) enum Weight {
     Single,
-    Counted { count: u64, sample: bool },
+    /// One, which went to the held layer.
+    Held,
+    Counted {
+        count: u64,
+        sample: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -38,6 +43,8 @@ struct Head<'a> {
     rule: &'a str,
     #[serde(skip_serializing_if = "is_false")]
     scratch: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    held: bool,
     #[serde(skip_serializing_if = "is_false")]
     expected: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,7 +80,7 @@ pub(super) fn encode(
     let (to, to_b64) = spellings(event.to);
     let (obstacle, obstacle_b64) = spellings(event.obstacle.filter(|&at| Some(at) != event.path));
     let (count, sample) = match weight {
-        Weight::Single => (None, false),
+        Weight::Single | Weight::Held => (None, false),
         Weight::Counted { count, sample } => (Some(count), sample),
     };
     let head = Head {
@@ -94,6 +101,7 @@ pub(super) fn encode(
         },
         rule: event.rule,
         scratch: event.scratch,
+        held: matches!(weight, Weight::Held),
         expected: event.expected,
         remedy: event.remedy,
         obstacle,

@@ -53,11 +53,18 @@ impl Log {
             event,
             Weight::Single,
         );
-        if event.allowed {
-            state.write_allowed(event)
-        } else {
-            state.write_refused(event)
+        if !event.allowed {
+            return state.write_refused(event);
         }
+        state.write_permit(event).map(|()| state.tally.add(event))
+    }
+
+    /// Like `append`, for a change that goes to the held layer. Each one gets its record.
+    pub fn append_held(&self, event: &Event) -> io::Result<()> {
+        let state = &mut *self.0.lock();
+        let session = (&*state.session_id, state.turn);
+        encode(&mut state.line, session, event, Weight::Held);
+        state.write_permit(event).map(|()| state.tally.held += 1)
     }
 
     /// Puts `turn` in every record from now on.
@@ -89,23 +96,21 @@ impl Log {
 }
 
 impl State {
-    fn write_allowed(&mut self, event: &Event) -> io::Result<()> {
+    /// Writes the record of something that goes ahead only if this works.
+    fn write_permit(&mut self, event: &Event) -> io::Result<()> {
         let written = self
             .sinks
             .iter_mut()
             .try_for_each(|sink| sink.append(&self.line));
-        match &written {
-            Ok(()) => self.tally.add(event),
-            Err(error) => {
-                self.note_failure(error);
-                self.tally.add(&Event {
-                    allowed: false,
-                    rule: "its record could not be written",
-                    ..*event
-                });
-            }
-        }
-        written
+        written.inspect_err(|error| {
+            self.note_failure(error);
+            self.tally.add(&Event {
+                allowed: false,
+                expected: false,
+                rule: "its record could not be written",
+                ..*event
+            });
+        })
     }
 
     fn write_refused(&mut self, event: &Event) -> io::Result<()> {

@@ -113,6 +113,8 @@ pub struct Record {
     pub rule: String,
     pub caller: Caller,
     pub scratch: bool,
+    /// It went ahead in the held layer. Only a cache's counts as `allowed`.
+    pub held: bool,
     pub expected: bool,
     pub remedy: Option<String>,
     pub obstacle: Option<PathBuf>,
@@ -136,6 +138,7 @@ impl Record {
             rule: event.rule.to_owned(),
             caller: event.caller.clone(),
             scratch: event.scratch,
+            held: false,
             expected: event.expected,
             remedy: event.remedy.map(str::to_owned),
             obstacle: event.obstacle.map(Path::to_owned),
@@ -144,7 +147,12 @@ impl Record {
         }
     }
 
-    /// The path that a refusal was about.
+    /// Whether the operation failed for its caller.
+    pub fn is_refusal(&self) -> bool {
+        !self.allowed && !self.held
+    }
+
+    /// The path that a refusal or a hold was about.
     pub fn refused_path(&self) -> Option<&Path> {
         self.obstacle.as_deref().or(self.path.as_deref())
     }
@@ -189,6 +197,8 @@ struct Stored {
     #[serde(default)]
     scratch: bool,
     #[serde(default)]
+    held: bool,
+    #[serde(default)]
     expected: bool,
     remedy: Option<String>,
     obstacle: Option<String>,
@@ -223,6 +233,7 @@ impl TryFrom<Stored> for Record {
             rule: stored.rule,
             caller: Caller::new(stored.pid, stored.ns_pid, exe, stored.parents),
             scratch: stored.scratch,
+            held: stored.held,
             expected: stored.expected,
             remedy: stored.remedy,
             obstacle: exact_path(stored.obstacle, stored.obstacle_b64)?,

@@ -20,7 +20,7 @@ const HEADER: [&str; 6] = ["TIME", "VERDICT", "OP", "PATH", "PROCESS", "RULE"];
   writeward log --denied
   writeward log --follow --json | jq -r 'select(.op == \"unlink\") | .path'")]
 pub struct LogArgs {
-    /// Show refusals only
+    /// Show only what was refused or held, caches aside
     #[arg(long)]
     denied: bool,
 
@@ -83,6 +83,7 @@ pub(super) fn row(record: &Record, places: Places, zone: &TimeZone) -> [Cell; 6]
         .strftime("%H:%M:%S")
         .to_string();
     let (verdict_tone, verdict) = match (record.allowed, record.expected) {
+        _ if record.held => (Tone::Warning, "held"),
         (true, _) => (Tone::Good, "allow"),
         (false, true) => (Tone::Warning, "deny"),
         (false, false) => (Tone::Bad, "deny"),
@@ -91,7 +92,7 @@ pub(super) fn row(record: &Record, places: Places, zone: &TimeZone) -> [Cell; 6]
     if record.scratch {
         rule.push_str(" [scratch]");
     }
-    if record.expected {
+    if record.expected && record.is_refusal() {
         rule.push_str(" [expected]");
     }
     match (record.count, record.sample) {

@@ -5,6 +5,7 @@ mod brief;
 mod changes;
 mod completions;
 mod doctor;
+mod held;
 mod hook;
 mod init;
 mod log;
@@ -61,6 +62,9 @@ enum Command {
     Checkpoint(changes::CheckpointArgs),
     Apply(changes::ApplyArgs),
     Discard(changes::DiscardArgs),
+    Held(held::HeldArgs),
+    Accept(held::AcceptArgs),
+    Drop(held::DropArgs),
     Gc(changes::GcArgs),
     Why(why::WhyArgs),
     Brief(brief::BriefArgs),
@@ -110,6 +114,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Checkpoint(args) => changes::checkpoint(args),
         Command::Apply(args) => changes::apply(args),
         Command::Discard(args) => changes::discard(args),
+        Command::Held(args) => held::held(args),
+        Command::Accept(args) => held::accept(args),
+        Command::Drop(args) => held::drop(args),
         Command::Gc(args) => changes::gc(args),
         Command::Why(args) => why::why(args),
         Command::Brief(args) => brief::brief(args),

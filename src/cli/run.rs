@@ -107,7 +107,9 @@ fn guard(kind: Kind, args: RunArgs) -> Result<ExitCode> {
 }
 
 impl SessionOptions {
-    pub fn request(&self, kind: Kind, flags: Flags, command: Vec<OsString>) -> SessionRequest {
+    pub fn request(&self, kind: Kind, mut flags: Flags, command: Vec<OsString>) -> SessionRequest {
+        flags.fails_on_deny = self.fail_on_deny;
+        flags.mirrors_repo_only = kind == Kind::Mount;
         SessionRequest {
             kind,
             flags,
@@ -120,7 +122,7 @@ impl SessionOptions {
 
     /// Prints the start-up line, and all that is weaker than a user would assume.
     pub fn announce(&self, start: &Start) {
-        let mut lines = Vec::new();
+        let (mut lines, held) = (Vec::new(), start.held.as_ref());
         if !self.quiet {
             lines.push(headline(start));
             if !start.dropped_variables.is_empty() {
@@ -128,9 +130,16 @@ impl SessionOptions {
                 let names = names.join(", ");
                 lines.push(format!("dropped from the environment: {names}"));
             }
+            lines.extend(held.and_then(|it| summary::held::in_effect(it, start.record)));
         }
+        let amiss = held.map(|it| summary::held::warnings(it, start.record));
+        let amiss = amiss.unwrap_or_default();
         let warnings = start.policy.warnings().iter().chain(&start.record.notes);
-        lines.extend(warnings.map(|warning| format!("warning: {warning}")));
+        lines.extend(
+            warnings
+                .chain(&amiss)
+                .map(|warning| format!("warning: {warning}")),
+        );
         if self.fail_on_deny && start.record.confinement == Mode::Landlock.name() {
             let warning =
                 "warning: in Landlock mode, --fail-on-deny misses refusals outside the repo";
@@ -169,6 +178,9 @@ fn headline(start: &Start) -> String {
     }];
     if record.staged {
         parts.push("staged".to_owned());
+    }
+    if start.policy.holds() {
+        parts.push("holding".to_owned());
     }
     if record.kind != Kind::Mount {
         parts.push(record.confinement.clone());

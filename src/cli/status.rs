@@ -9,6 +9,9 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::output::{Cell, Palette, Tone, plural, table};
+use crate::disk::Real;
+use crate::held::{HeldItem, Holdings};
+use crate::session::holding;
 use crate::session::mount::{clear_stale, last_words};
 use crate::session::storage;
 use crate::session::store::{Kind, Record, Store};
@@ -47,7 +50,8 @@ struct Entry<'a> {
 }
 
 pub fn status(args: StatusArgs) -> Result<ExitCode> {
-    let records = Store::open()?.all()?;
+    let store = Store::open()?;
+    let records = store.all()?;
     for place in clear_stale(&records) {
         let words = last_words(&place).map_or(String::new(), |words| format!("; {words}"));
         let place = printable(place);
@@ -63,6 +67,7 @@ pub fn status(args: StatusArgs) -> Result<ExitCode> {
         writeln!(out)?;
     } else {
         list(&entries, args.all, &mut out)?;
+        list_held(&store, &mut out)?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
@@ -101,6 +106,30 @@ fn list(entries: &[Entry], all: bool, out: &mut impl Write) -> io::Result<()> {
         0 => writeln!(out),
         older => writeln!(out, "; --all lists the {older} older"),
     }
+}
+
+/// One line for each repo that holds something.
+fn list_held(store: &Store, out: &mut impl Write) -> io::Result<()> {
+    let (real, home) = (Real::new(None), std::env::home_dir().unwrap_or_default());
+    for layer in holding::all_layers(store) {
+        let holdings = Holdings {
+            layer: &layer,
+            lower: &real,
+            checkout: None,
+        };
+        if holdings.is_empty() {
+            continue;
+        }
+        let listed = HeldItem::leaves(&holdings.listed()).count() as u64;
+        writeln!(
+            out,
+            "held for {}: {}, and {} in all; `writeward held` there lists it",
+            home_path(layer.repo(), &home),
+            plural(listed, "protected file"),
+            size_text(layer.room.used()),
+        )?;
+    }
+    Ok(())
 }
 
 impl Entry<'_> {

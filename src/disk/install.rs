@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use nix::Result;
@@ -13,7 +13,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::succession::Rights;
 use crate::gate::Contents;
-use crate::sys::fs::{self, RenameMode, Stat, Time, errno, xattr};
+use crate::sys::fs::{self, Kind, RenameMode, Stat, Time, errno, xattr};
 
 pub(super) fn install(path: &Path, contents: Contents, like: &Stat, replace: bool) -> Result<()> {
     let (directory, name) = fs::open_parent(path)?;
@@ -43,6 +43,35 @@ pub(super) fn install(path: &Path, contents: Contents, like: &Stat, replace: boo
         })
 }
 
+/// Makes a copy of the entry at `source`, which looks `like` this, without a directory's entries.
+pub fn duplicate(source: &Path, like: &Stat, copy: &Path) -> Result<()> {
+    match like.kind {
+        Kind::File => {
+            let original = fs::open_regular(source).map_err(errno)?;
+            return install(copy, Contents::File(&original), like, false);
+        }
+        Kind::Directory => std::fs::create_dir(copy).map_err(errno)?,
+        Kind::Symlink => std::os::unix::fs::symlink(fs::read_link(source)?, copy).map_err(errno)?,
+        Kind::Fifo | Kind::Socket => {
+            let (directory, name) = fs::open_parent(copy)?;
+            fs::mknod(directory, name, like.kind.bits())?;
+        }
+        Kind::CharDevice | Kind::BlockDevice => return Err(nix::errno::Errno::EPERM),
+    }
+    let inode = fs::pin(copy)?;
+    // Only root may give a file away.
+    let _ = fs::chown(inode.as_fd(), Some(like.uid), Some(like.gid));
+    if like.kind != Kind::Symlink {
+        fs::chmod(inode.as_fd(), like.mode)?;
+    }
+    copy_times(inode.as_fd(), like)
+}
+
+fn copy_times(inode: BorrowedFd, like: &Stat) -> Result<()> {
+    let exactly = |time: Time| TimeSpec::new(time.seconds, time.nanos.into());
+    fs::set_times(inode, &exactly(like.atime), &exactly(like.mtime))
+}
+
 fn fill(mut copy: &File, contents: Contents, like: &Stat) -> Result<()> {
     match contents {
         Contents::Bytes(bytes) => copy.write_all(bytes).map_err(errno)?,
@@ -55,6 +84,5 @@ fn fill(mut copy: &File, contents: Contents, like: &Stat) -> Result<()> {
     let _ = fs::chown(copy.as_fd(), Some(like.uid), Some(like.gid))
         .or_else(|_| fs::chown(copy.as_fd(), None, Some(like.gid)));
     fs::chmod(copy.as_fd(), like.mode & 0o1777)?;
-    let exactly = |time: Time| TimeSpec::new(time.seconds, time.nanos.into());
-    fs::set_times(copy.as_fd(), &exactly(like.atime), &exactly(like.mtime))
+    copy_times(copy.as_fd(), like)
 }

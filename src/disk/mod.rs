@@ -1,6 +1,7 @@
 //! Calls on the real disk. Each one that changes it takes a [`Permit`].
 
 mod install;
+pub mod layer;
 mod perform;
 mod real;
 mod scratch;
@@ -10,17 +11,19 @@ mod view;
 mod writer;
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use nix::Result;
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use crate::gate::Permit;
+use crate::gate::{Holder, Permit};
 use crate::sys::fs::{self, Kind, Stat};
 
+pub use install::duplicate;
 pub use real::Real;
 pub use view::View;
 pub use writer::{Writer, set_on_open};
@@ -52,6 +55,29 @@ pub trait Disk: Send + Sync {
     /// Visits entries, `.` and `..` among them, from position `from` until `visit` says no.
     fn list(&self, directory: &Path, from: u64, visit: &mut dyn FnMut(Entry) -> bool)
     -> Result<()>;
+
+    /// `None` if nothing is there, or a parent is no directory.
+    fn existing(&self, path: &Path) -> Result<Option<Stat>> {
+        match self.stat(path) {
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// A directory's names without `.` and `..`, in no order.
+    fn names(&self, directory: &Path) -> Result<Vec<OsString>> {
+        let mut names = Vec::new();
+        self.list(directory, 0, &mut |entry| {
+            names.extend((entry.name != "." && entry.name != "..").then(|| entry.name.into()));
+            true
+        })?;
+        Ok(names)
+    }
+
+    /// The held layer, if this disk has one.
+    fn holder(&self) -> Option<&dyn Holder> {
+        None
+    }
 
     /// Does the permit's operation, whatever its route. `Open` and `Create` give the file.
     fn apply(&self, permit: &Permit) -> Result<Option<File>>;

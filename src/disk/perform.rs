@@ -8,7 +8,8 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, ftruncate, linkat, symlinkat, unlinkat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{AccessFlags, UnlinkatFlags, ftruncate, geteuid, linkat, symlinkat, unlinkat};
 
 use super::install::install;
 use crate::gate::{Attribute, NewMode, Operation, Permit};
@@ -70,6 +71,20 @@ pub(super) fn perform(permit: &Permit, path: &Path, to: Option<&Path>) -> Result
         }
     }
     Ok(None)
+}
+
+/// A copy belongs to the user, so the `real` entry must be asked first whether it may change.
+pub(super) fn check_may_change(real: &Path, found: &Stat, operation: Operation) -> Result<()> {
+    let owns = geteuid().is_root() || geteuid().as_raw() == found.uid;
+    let needs_owner = match operation {
+        Operation::Set(Attribute::Mode(_) | Attribute::Owner { .. }) => true,
+        Operation::Set(Attribute::Times { mtime, .. }) => owns || mtime != TimeSpec::UTIME_NOW,
+        _ => false,
+    };
+    match needs_owner {
+        true => owns.then_some(()).ok_or(Errno::EPERM),
+        false => fs::access(real, AccessFlags::W_OK),
+    }
 }
 
 pub(super) fn set(inode: BorrowedFd, attribute: Attribute) -> Result<()> {

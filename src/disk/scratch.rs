@@ -27,7 +27,7 @@ pub(super) struct Scratch {
 
 struct Top {
     stored: PathBuf,
-    held: bool,
+    draft: bool,
 }
 
 impl Scratch {
@@ -51,8 +51,8 @@ impl Scratch {
         Some(beneath(&entry.stored, path.strip_prefix(top).ok()?))
     }
 
-    pub fn is_held(&self, path: &Path) -> bool {
-        self.tops.read().get(path).is_some_and(|top| top.held)
+    pub fn is_draft(&self, path: &Path) -> bool {
+        self.tops.read().get(path).is_some_and(|top| top.draft)
     }
 
     /// The scratch entries of a real directory: each one's name and where it is stored.
@@ -86,10 +86,10 @@ impl Scratch {
         }
     }
 
-    pub fn show(&self, path: &Path, stored: PathBuf, held: bool) {
+    pub fn show(&self, path: &Path, stored: PathBuf, draft: bool) {
         self.tops
             .write()
-            .insert(path.to_owned(), Top { stored, held });
+            .insert(path.to_owned(), Top { stored, draft });
         self.was_used.store(true, Ordering::Release);
     }
 

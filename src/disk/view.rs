@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use super::perform::perform;
 use super::scratch::Scratch;
 use super::{Disk, Entry, Real};
-use crate::gate::{Contents, NewMode, Operation, Permit, Route, Survey};
+use crate::gate::{Contents, Holder, NewMode, Operation, Permit, Route, Survey};
 use crate::sys::fs::{self, Kind, RenameMode, Stat};
 
 /// Listing positions up to this one belong to scratch files, and the disk's own follow.
@@ -42,8 +42,8 @@ impl View {
     }
 
     /// Removes the scratch file that stands in for a vetted one at `path`, if there is one.
-    pub fn drop_held(&self, path: &Path) {
-        if self.scratch.is_held(path) {
+    pub fn drop_draft(&self, path: &Path) {
+        if self.scratch.is_draft(path) {
             self.discard(path);
         }
     }
@@ -105,7 +105,7 @@ impl View {
         };
         if is_new {
             self.scratch
-                .show(last, stored, *permit.route() == Route::Held);
+                .show(last, stored, *permit.route() == Route::Draft);
         }
         if self.stat_scratch(path) == Some(Err(Errno::ENOENT)) {
             self.scratch.forget(path);
@@ -143,7 +143,7 @@ impl View {
         let contents = vetted.map_or(contents, Contents::Bytes);
         self.disk
             .apply(&permit.install(target, contents, like, replace))?;
-        self.drop_held(target);
+        self.drop_draft(target);
         if let Operation::Rename { .. } = permit.operation() {
             let removal = permit.remove_source();
             match self.is_scratch(permit.path()) {
@@ -239,8 +239,8 @@ impl Disk for View {
     /// Follows the permit's route.
     fn apply(&self, permit: &Permit) -> Result<Option<File>> {
         match permit.route() {
-            Route::Direct => self.apply_directly(permit),
-            Route::Scratch | Route::Held => self.apply_to_scratch(permit),
+            Route::Direct | Route::Piecemeal => self.apply_directly(permit),
+            Route::Scratch | Route::Draft => self.apply_to_scratch(permit),
             Route::Unshare => {
                 self.renew(permit, permit.path(), None)?;
                 self.disk.apply(permit)
@@ -262,8 +262,8 @@ impl Survey for View {
         self.scratch.locate(path).is_some()
     }
 
-    fn is_held(&self, path: &Path) -> bool {
-        self.scratch.is_held(path)
+    fn is_draft(&self, path: &Path) -> bool {
+        self.scratch.is_draft(path)
     }
 
     fn contents(&self, path: &Path) -> Result<File> {
@@ -276,6 +276,10 @@ impl Survey for View {
 
     fn real_kind(&self, path: &Path) -> Result<Kind> {
         self.disk.stat(path).map(|stat| stat.kind)
+    }
+
+    fn holder(&self) -> Option<&dyn Holder> {
+        self.disk.holder()
     }
 
     fn real_children(&self, directory: &Path) -> Result<Vec<(OsString, Kind)>> {

@@ -39,6 +39,13 @@ impl<'p> Denial<'p> {
         }
     }
 
+    pub fn for_quota(path: &Path, reason: String) -> Self {
+        Self {
+            errno: Errno::EDQUOT,
+            ..Self::because(path, reason)
+        }
+    }
+
     pub fn adding(self, detail: impl std::fmt::Display) -> Self {
         Self {
             reason: format!("{}: {detail}", self.reason).into(),

@@ -31,8 +31,8 @@ pub struct SessionFacts<'a> {
     sightings: &'a Sightings,
 }
 
-/// The session's tree as its survey shows it, a stage included.
-pub struct Surveyed<'a>(pub &'a dyn Survey);
+/// The session's tree as its survey shows it, and that tree without the held layer if it has one.
+pub struct Surveyed<'a>(pub &'a dyn Survey, pub Option<&'a Surveyed<'a>>);
 
 impl<'a> SessionFacts<'a> {
     pub fn new(tree: &'a dyn Facts, sightings: &'a Sightings) -> Self {
@@ -123,5 +123,9 @@ impl Facts for Surveyed<'_> {
 
     fn link_target(&self, path: &Path) -> Option<PathBuf> {
         self.0.real_link(path).ok()
+    }
+
+    fn beneath(&self) -> Option<&dyn Facts> {
+        self.1.map(|beneath| beneath as _)
     }
 }

@@ -9,13 +9,14 @@ use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 
 use super::denial::Denial;
+use super::holds::Meter;
 use super::judge::SCRATCH_RULE;
 use super::privilege::lent_power;
 use super::tickets::Tickets;
 use super::{Answer, Attempt, Attribute, Gate, Operation, Permit, Requester, Route};
 use crate::audit::{Caller, Op};
 use crate::journal::Effect;
-use crate::policy::{Act, Outcome};
+use crate::policy::{Act, Holding, Outcome};
 use crate::sys::fs::Stat;
 
 /// A descriptor is judged once, at open. That holds until the policy changes or the file moves.
@@ -29,7 +30,10 @@ pub(super) struct Terms {
     rule: String,
     caller: Arc<Caller>,
     scratch: bool,
-    held: bool,
+    draft: bool,
+    /// Set if it writes a file of the held layer.
+    holding: Option<Holding>,
+    meter: Option<Box<dyn Meter>>,
     revoked: bool,
     policy_revision: u64,
     journal_epoch: u64,
@@ -37,13 +41,13 @@ pub(super) struct Terms {
 
 impl Lease {
     /// Whether it writes a scratch file that stands in for a vetted one.
-    pub fn is_held(&self) -> bool {
-        self.0.lock().0.held
+    pub fn is_draft(&self) -> bool {
+        self.0.lock().0.draft
     }
 
-    /// Like `is_held`, but true once only.
-    pub fn take_held(&self) -> bool {
-        std::mem::take(&mut self.0.lock().0.held)
+    /// Like `is_draft`, but true once only.
+    pub fn take_draft(&self) -> bool {
+        std::mem::take(&mut self.0.lock().0.draft)
     }
 
     /// Whoever opened the descriptor, with the consent that they had then.
@@ -60,7 +64,11 @@ impl Lease {
 impl Permit<'_> {
     /// Keeps the verdict of an `Open` or `Create` for the descriptor that it gave.
     pub fn into_lease(self) -> Option<Lease> {
-        Some(Lease(Mutex::new((self.terms?, self.tickets.kept_open()))))
+        let terms = Terms {
+            meter: self.meter.into_inner(),
+            ..self.terms?
+        };
+        Some(Lease(Mutex::new((terms, self.tickets.kept_open()))))
     }
 }
 
@@ -77,8 +85,10 @@ impl Gate {
             other_names: other_names.to_owned(),
             rule: rule.to_owned(),
             caller,
-            scratch: matches!(permit.route, Route::Scratch | Route::Held),
-            held: permit.route == Route::Held,
+            scratch: matches!(permit.route, Route::Scratch | Route::Draft),
+            draft: permit.route == Route::Draft,
+            holding: permit.hold(permit.path).map(|hold| hold.holding),
+            meter: None,
             revoked: false,
             policy_revision,
             journal_epoch: self.journal_epoch(),
@@ -106,12 +116,30 @@ impl Gate {
 
     /// A permit for one write. `moved_to` is the file's path, if that may have changed.
     pub fn admit_write(&self, lease: &Lease, moved_to: Option<&Path>) -> Result<Permit<'_>, Errno> {
+        self.admit_through(lease, moved_to, true)
+    }
+
+    fn admit_through(
+        &self,
+        lease: &Lease,
+        moved_to: Option<&Path>,
+        may_grow: bool,
+    ) -> Result<Permit<'_>, Errno> {
         let mut permit = Permit::new(Path::new(""), WRITE);
         permit.running = Some(self.running.read());
         let (terms, tickets) = &mut *lease.0.lock();
         if !terms.scratch {
             self.review(terms, tickets, moved_to)?;
             permit.witness = tickets.witness(&terms.caller);
+        }
+        if may_grow && let Some(Err(why)) = terms.meter.as_mut().map(|meter| meter.check()) {
+            let attempt = Attempt {
+                op: Op::Open,
+                path: &terms.path,
+                to: None,
+                caller: &terms.caller,
+            };
+            return Err(self.refuse(attempt, &Denial::for_quota(&terms.path, why)));
         }
         Ok(permit)
     }
@@ -124,7 +152,7 @@ impl Gate {
         thread: u32,
         (attribute, subject): (Attribute<'a>, Option<&Stat>),
     ) -> Result<Permit<'a>, Errno> {
-        let mut permit = self.admit_write(lease, moved_to)?;
+        let mut permit = self.admit_through(lease, moved_to, false)?;
         permit.operation = Operation::Set(attribute);
         let (terms, _) = &*lease.0.lock();
         let caller = self.callers.identify(thread);
@@ -138,7 +166,10 @@ impl Gate {
         if let Some(reason) = lent_power(permit.operation, subject) {
             return Err(self.refuse(attempt, &Denial::because(path, reason)));
         }
-        self.allow(attempt, &terms.rule, terms.scratch)?;
+        match terms.holding {
+            Some(holding) => self.record_held(attempt, path, holding, &terms.rule),
+            None => self.allow(attempt, &terms.rule, terms.scratch),
+        }?;
         Ok(permit)
     }
 
@@ -169,8 +200,12 @@ impl Gate {
             let policy = self.policy();
             let denial = names().find_map(|path| {
                 let verdict = self.facts().judge(&policy, Act::Modify, path);
-                (!matches!(verdict.outcome, Outcome::Allow | Outcome::Ask))
-                    .then(|| Denial::by_rule(path, verdict.rule))
+                let stands = match verdict.outcome {
+                    Outcome::Allow | Outcome::Ask => true,
+                    Outcome::Hold(_) => terms.holding.is_some(),
+                    _ => false,
+                };
+                (!stands).then(|| Denial::by_rule(path, verdict.rule))
             });
             terms.revoked = denial.map(|denial| self.refuse(attempt, &denial)).is_some();
             terms.policy_revision = revision;
@@ -180,7 +215,7 @@ impl Gate {
         }
 
         let epoch = self.journal_epoch();
-        if moved_to.is_some() || epoch != terms.journal_epoch {
+        if terms.holding.is_none() && (moved_to.is_some() || epoch != terms.journal_epoch) {
             // The file may have gained names since it was opened, and the journal has followed them.
             let followed = tickets.paths();
             let names = names().chain(followed.iter().map(|path| &**path));

@@ -4,6 +4,7 @@ mod approval;
 mod connect;
 mod denial;
 mod facts;
+mod holds;
 mod judge;
 mod lease;
 mod operation;
@@ -28,14 +29,16 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use crate::advice::Adviser;
 use crate::audit::{Caller, Callers, Event, Log, Op};
 use crate::journal::{Effect, Journal};
-use crate::policy::{Policy, Rule};
+use crate::policy::{Holding, Policy, Rule};
 use denial::{Denial, Halt};
 use facts::{SessionFacts, Surveyed};
+use holds::LayerTerms;
 use permit::Sharing;
 use sightings::Sightings;
 use tickets::Tickets;
 
 pub use approval::{Answer, Approver, Question};
+pub use holds::{Hold, Holder, Meter};
 pub use lease::Lease;
 pub use operation::{Attribute, Contents, NewMode, Operation};
 pub use owner::Owner;
@@ -111,9 +114,14 @@ impl Gate {
 
     /// Extends the restrictions on a symlink to its target, before the kernel follows it.
     pub fn note_link(&self, link: &Path) {
-        if self.policy().through_link(link).is_some() {
+        self.tighten(|policy| policy.through_link(link));
+    }
+
+    /// Replaces the policy with a `tighter` one, if there is one. It waits for no other request.
+    pub fn tighten(&self, tighter: impl Fn(&Policy) -> Option<Policy>) {
+        if tighter(&self.policy()).is_some() {
             let mut policy = self.policy.write();
-            if let Some(tighter) = policy.through_link(link) {
+            if let Some(tighter) = tighter(&policy) {
                 *policy = Arc::new(tighter);
                 self.revision.fetch_add(1, Ordering::Release);
             }
@@ -168,7 +176,8 @@ impl Gate {
             to,
             caller: &caller,
         };
-        let tree = Surveyed(survey);
+        let beneath = survey.holder().map(|it| Surveyed(it.beneath(), None));
+        let tree = Surveyed(survey, beneath.as_ref());
         let facts = SessionFacts::new(&tree, &self.sightings);
         let allowed =
             judge::judge(&policy, survey, &facts, &request).map_err(|halt| match halt {
@@ -179,6 +188,13 @@ impl Gate {
 
         let mut permit = Permit::new(request.path, request.operation);
         (permit.route, permit.sharing) = (allowed.route, allowed.sharing);
+        permit.layer = survey.holder().map(|_| {
+            Arc::new(LayerTerms {
+                holds: allowed.holds,
+                caller: caller.clone(),
+                journal: self.journal.clone(),
+            })
+        });
         let other_names = if matches!(permit.sharing, Sharing::Only(_)) {
             request.other_names
         } else {
@@ -187,11 +203,13 @@ impl Gate {
         let changes = tickets::changes(&permit, other_names, survey.is_scratch(request.path));
         permit.tickets = self.save(attempt, changes, request.in_use)?;
 
-        self.allow(
-            attempt,
-            allowed.rule,
-            matches!(permit.route, Route::Scratch | Route::Held),
-        )?;
+        if allowed.lands {
+            let scratch = matches!(permit.route, Route::Scratch | Route::Draft);
+            self.allow(attempt, allowed.rule, scratch)?;
+        }
+        if let Some((path, holding, rule)) = &allowed.held {
+            self.record_held(attempt, path, *holding, rule)?;
+        }
         if let Operation::Open { .. } | Operation::Create { .. } = request.operation {
             permit.terms = Some(self.terms(&permit, (allowed.rule, revision), other_names, caller));
         }
@@ -288,6 +306,22 @@ impl Gate {
             ..attempt.event(true, rule)
         };
         self.record(&event).then_some(()).ok_or(Errno::EACCES)
+    }
+
+    /// A cache is routine. For all else, the record says that the real disk was not changed.
+    fn record_held(
+        &self,
+        attempt: Attempt,
+        path: &Path,
+        holding: Holding,
+        rule: &str,
+    ) -> Result<(), Errno> {
+        let event = Event {
+            expected: holding == Holding::State,
+            obstacle: Some(path),
+            ..attempt.event(holding == Holding::Cache, rule)
+        };
+        self.log.append_held(&event).map_err(|_| Errno::EACCES)
     }
 
     fn refuse(&self, attempt: Attempt, denial: &Denial) -> Errno {

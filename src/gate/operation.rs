@@ -95,6 +95,14 @@ impl<'a> Operation<'a> {
         }
     }
 
+    /// Whether it discards the contents of an existing file.
+    pub fn empties(&self) -> bool {
+        match self {
+            Self::Open { flags } => flags.contains(OFlag::O_TRUNC),
+            other => matches!(other, Self::Set(Attribute::Size(0))),
+        }
+    }
+
     /// Its name in the log and the journal.
     pub fn op(&self) -> Op {
         match self {

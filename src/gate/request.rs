@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::Result;
 use nix::errno::Errno;
 
-use super::{Answer, Operation, Question};
+use super::{Answer, Holder, Operation, Question};
 use crate::audit::{Caller, Op};
 use crate::sys::fs::{self, Kind, Stat};
 
@@ -88,12 +88,16 @@ impl From<Errno> for Stop {
 pub trait Survey {
     fn is_scratch(&self, path: &Path) -> bool;
     /// Whether a scratch file stands in for a vetted one here.
-    fn is_held(&self, path: &Path) -> bool;
+    fn is_draft(&self, path: &Path) -> bool;
     fn contents(&self, path: &Path) -> Result<File>;
     fn real_contents(&self, path: &Path) -> Result<File>;
     fn real_kind(&self, path: &Path) -> Result<Kind>;
     fn real_link(&self, path: &Path) -> Result<PathBuf> {
         fs::read_link(path).map(PathBuf::from)
+    }
+    /// The held layer, while holding is on. The `real_` methods see it.
+    fn holder(&self) -> Option<&dyn Holder> {
+        None
     }
     fn real_children(&self, directory: &Path) -> Result<Vec<(OsString, Kind)>>;
 }

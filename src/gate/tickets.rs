@@ -117,7 +117,7 @@ pub(super) fn changes<'a>(
         Operation::Unlink | Operation::Rmdir => Effect::Remove,
     };
     let own = match permit.route {
-        Route::Scratch | Route::Held => [None, None],
+        Route::Scratch | Route::Draft | Route::Piecemeal => [None, None],
         Route::Direct | Route::MoveAndRenew(_) => [Some((effect, path)), None],
         Route::Unshare => [Some((Effect::Rewrite, path)), None],
         Route::Copy(_) => {
@@ -128,6 +128,7 @@ pub(super) fn changes<'a>(
             ]
         }
     };
+    let own = own.map(|change| change.filter(|(_, path)| permit.hold(path).is_none()));
     own.into_iter()
         .flatten()
         .chain(other_names.iter().map(move |name| (effect, name.as_path())))

@@ -14,8 +14,6 @@ use super::profile::Profile;
 use crate::policy::{Clause, Effect, OUTSIDE_WRITE_SET, Pattern};
 use crate::protect::SENSITIVE;
 
-const HOLDS_BY_DEFAULT: bool = false;
-
 /// Besides those that a tool's profile names.
 const CACHES: &[&str] = &[
     "~/.cache/",
@@ -88,7 +86,7 @@ pub fn settle(
     let word = layers
         .trusted()
         .find_map(|layer| layer.iter().rfind(speaks));
-    let by_default = HOLDS_BY_DEFAULT && is_agent && !launch.flags.fails_on_deny;
+    let by_default = is_agent && !launch.flags.fails_on_deny;
     let wanted = word.map_or(by_default, |item| item.key == Key::Hold);
     let Some(veto) = with_key(&layers.repo, Key::NoHold).next() else {
         return wanted;

@@ -72,7 +72,6 @@ impl Policy {
 
     /// This policy with the hooks and included files protected that a held git config names, unless
     /// that changes nothing.
-    #[allow(dead_code, reason = "the held layer is about to call it")]
     pub fn with_git_config(&self, path: &Path, contents: &[u8]) -> Option<Policy> {
         let places = &self.setup.places;
         let git_dir = path.parent()?;

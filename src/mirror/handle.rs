@@ -71,7 +71,7 @@ impl Handle {
             .read()
             .lease
             .as_ref()
-            .is_some_and(Lease::is_held)
+            .is_some_and(Lease::is_draft)
     }
 
     pub fn stat(&self) -> Result<Stat> {

@@ -30,6 +30,13 @@ pub enum Holding {
     Cache,
 }
 
+impl Holding {
+    /// Whether a person is told of each such file by itself, with the program that wrote it.
+    pub fn is_listed(self) -> bool {
+        matches!(self, Holding::Protected | Holding::Settings)
+    }
+}
+
 impl Policy {
     /// Whether holding is on.
     pub fn holds(&self) -> bool {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::keys::KeyChange;
 use crate::text::printable;
 
 /// Keys of `~/.claude.json`, at the top or under a project, that start programs or waive a question.
-pub const GUARDED_KEYS: &[&str] = &[
+const GUARDED_KEYS: &[&str] = &[
     "allowedTools",
     "apiKeyHelper",
     "awsAuthRefresh",
@@ -48,8 +49,8 @@ pub fn vet(old: Option<&[u8]>, new: &[u8]) -> Result<(), String> {
     }
 }
 
-/// The guarded values by project and key. Claude Code writes out empty defaults, which mean nothing.
-pub fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &Value> {
+/// The guarded values by project and key.
+fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &Value> {
     let projects = state
         .get("projects")
         .and_then(Value::as_object)
@@ -58,12 +59,6 @@ pub fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &
     let tables = projects
         .map(|(name, table)| (Some(name.as_str()), table))
         .chain([(None, state)]);
-    let is_empty = |value: &Value| match value {
-        Value::Null | Value::Bool(false) => true,
-        Value::Array(items) => items.is_empty(),
-        Value::Object(entries) => entries.is_empty(),
-        _ => false,
-    };
     tables
         .flat_map(|(project, table)| {
             GUARDED_KEYS
@@ -72,4 +67,43 @@ pub fn guarded_values(state: &Value) -> BTreeMap<(Option<&str>, &'static str), &
         })
         .filter(|(_, value)| !is_empty(value))
         .collect()
+}
+
+/// Claude Code writes out empty defaults, which mean nothing.
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+        _ => false,
+    }
+}
+
+/// `key` without the project that it is under.
+fn within_project(key: &[String]) -> &[String] {
+    match key {
+        [projects, rest @ ..] if projects == "projects" => rest.get(1..).unwrap_or_default(),
+        _ => key,
+    }
+}
+
+/// Whether the entries of the object at `key` are settings of their own, even when it is new.
+pub(super) fn is_table(key: &[String]) -> bool {
+    match within_project(key) {
+        [] => true,
+        [name] => GUARDED_KEYS.contains(&name.as_str()),
+        _ => false,
+    }
+}
+
+pub(super) fn is_harmless(change: &KeyChange) -> bool {
+    let means_nothing = [&change.from, &change.to]
+        .into_iter()
+        .flatten()
+        .all(is_empty);
+    match within_project(&change.key) {
+        [] => means_nothing,
+        [name, ..] if !GUARDED_KEYS.contains(&name.as_str()) => true,
+        within => within.len() == 1 && means_nothing,
+    }
 }

@@ -5,9 +5,11 @@
 #![forbid(unsafe_code)]
 
 mod checkout;
-pub mod claude_state;
+mod claude_state;
 pub mod git;
+mod keys;
 mod names;
+mod reach;
 mod sensitive;
 
 use std::path::Path;
@@ -17,8 +19,9 @@ use crate::policy::{
 };
 #[allow(unused_imports, reason = "the summary is about to call it")]
 pub use checkout::is_protected_only_by_holding;
-use git::config::Setting;
+pub use keys::{HeldKeys, Split, split};
 pub use names::{PROTECTED_NAMES, protected_names, protection_rule};
+pub use reach::Reach;
 pub use sensitive::SENSITIVE;
 
 struct Protector<'a> {
@@ -61,20 +64,6 @@ pub fn vet(
     check(&evidence)?;
     evidence.other_view().as_ref().map_or(Ok(()), check)?;
     Ok(evidence.take_claims())
-}
-
-/// Whether one `setting` of the git config at `path` may land on the real disk.
-#[allow(dead_code, reason = "the held layer is about to call it")]
-pub fn is_harmless_git_setting(
-    policy: &Policy,
-    facts: &dyn Facts,
-    path: &Path,
-    setting: &Setting,
-) -> bool {
-    let git_dir = path.parent().unwrap_or(path);
-    let check = |evidence: &Evidence| Protector { policy, evidence }.is_harmless(setting, git_dir);
-    let evidence = Evidence::new(facts);
-    check(&evidence) && evidence.other_view().as_ref().is_none_or(check)
 }
 
 impl Protector<'_> {

@@ -9,10 +9,12 @@ use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::control::Control;
+use super::holding::{self, HeldSurvey};
 use super::log_file::LogFile;
 use super::store::{Kind, Record, SessionLock, Store, remove_tree};
 use super::{stdio, storage};
 use crate::audit::{Log, Tally};
+use crate::disk::layer::Overlay;
 use crate::disk::stage::Stage;
 use crate::disk::{Disk, Real};
 use crate::gate::Gate;
@@ -62,6 +64,7 @@ pub struct Guard {
     pub gate: Arc<Gate>,
     pub mirror: Arc<Mirror>,
     pub control: Arc<Control>,
+    overlay: Option<Arc<Overlay>>,
 }
 
 /// What there is to say when a session has ended.
@@ -70,6 +73,7 @@ pub struct Report {
     pub policy: Arc<Policy>,
     pub tally: Tally,
     pub leftovers: Vec<PathBuf>,
+    pub held: Option<HeldSurvey>,
     /// The working directories that were moved, deleted or replaced.
     pub vanished: Vec<PathBuf>,
 }
@@ -82,6 +86,13 @@ impl Shape {
             pinned: Vec::new(),
             real_owners: true,
         }
+    }
+}
+
+impl Guard {
+    /// What the session finds in the held layer, if holding is on.
+    pub fn held(&self) -> Option<HeldSurvey> {
+        self.overlay.as_deref().map(HeldSurvey::of)
     }
 }
 
@@ -118,6 +129,7 @@ impl Draft {
         record.staged = request.stage;
         record.working_dirs = policy.working_dirs().to_vec();
         record.profiles = policy.profiles().iter().map(ToString::to_string).collect();
+        record.held_layer = holding::place(&store, &record, &policy);
         let pin = |dir: &PathBuf| Some((dir.clone(), fs::pin(dir).ok()?));
         Ok(Draft {
             pins: policy.working_dirs().iter().filter_map(pin).collect(),
@@ -140,9 +152,9 @@ impl Draft {
         }
         let log = Log::create(&record.id, &record.log_path(), self.log_copy.as_deref())?;
         let real = Real::new(record.mountpoint.as_deref());
+        let roots = || [policy.working_dirs(), policy.outside_git_dirs()].concat();
         let (disk, journal): (Arc<dyn Disk>, _) = if record.staged {
-            let roots = [policy.working_dirs(), policy.outside_git_dirs()].concat();
-            let stage = Stage::open(&record.stage_dir(), &roots, real)?;
+            let stage = Stage::open(&record.stage_dir(), &roots(), real)?;
             (Arc::new(stage), None)
         } else {
             let policy = policy.clone();
@@ -161,10 +173,24 @@ impl Draft {
         });
         let gate = Gate::new(policy.clone(), Arc::new(log), journal, control.clone());
         let gate = Arc::new(gate);
+        let lay_over = |dir: &PathBuf| {
+            holding::lay_over(
+                disk.clone(),
+                (dir, record),
+                &gate,
+                record.staged.then(roots),
+            )
+        };
+        let overlay = record
+            .held_layer
+            .as_ref()
+            .map(lay_over)
+            .transpose()?
+            .map(Arc::new);
         let mirror = Mirror::new(mirror::Config {
             root: shape.root,
             gate: Arc::clone(&gate),
-            disk,
+            disk: overlay.clone().map_or(disk, |overlay| overlay),
             scratch_dir: record.scratch_dir(),
             pinned: shape.pinned,
             real_owners: shape.real_owners,
@@ -173,6 +199,7 @@ impl Draft {
             gate,
             mirror,
             control,
+            overlay,
         })
     }
 
@@ -203,6 +230,7 @@ impl Draft {
             policy: guard.gate.policy(),
             tally: guard.gate.log().finish(),
             leftovers: guard.mirror.leftovers(),
+            held: guard.overlay.as_deref().map(HeldSurvey::at_end),
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod control;
 mod enclosure;
 mod fence;
 mod guard;
+pub mod holding;
 mod init;
 mod job;
 mod link;

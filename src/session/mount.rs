@@ -55,6 +55,7 @@ pub fn serve(
         record: &draft.record,
         policy: &draft.policy,
         dropped_variables: &[],
+        held: guard.held(),
     });
 
     let (unmounted, ended) = std::sync::mpsc::channel();

@@ -23,6 +23,7 @@ pub struct Start<'a> {
     pub record: &'a Record,
     pub policy: &'a Policy,
     pub dropped_variables: &'a [String],
+    pub held: Option<super::holding::HeldSurvey>,
 }
 
 /// Guards a command to its end. `announce` is called just before it starts.
@@ -77,6 +78,7 @@ pub fn run(
         record: &draft.record,
         policy: &draft.policy,
         dropped_variables: &environment.dropped,
+        held: guard.held(),
     });
 
     let mut job = None;

@@ -1,7 +1,6 @@
 //! How much room sessions take, and which of them to remove.
 
-use std::fs::{self, DirEntry, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -10,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::store::{Record, Store, remove_tree};
 use crate::changes::{Journals, Places, apply};
 use crate::journal;
+use crate::sys::fs::tree::{each_file, tree_size};
 use crate::text::printable;
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -72,23 +72,7 @@ pub fn places(record: &Record) -> Result<Places> {
 
 /// The bytes that the session takes on disk.
 pub fn size(record: &Record) -> u64 {
-    let mut total = 0;
-    each_file(record.dir(), |_, size| total += size);
-    total
-}
-
-/// Visits everything but directories, with its share of the blocks of its inode.
-fn each_file(top: &Path, mut visit: impl FnMut(&DirEntry, u64)) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(dir) = pending.pop() {
-        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(it) if it.is_dir() => pending.push(entry.path()),
-                Ok(it) => visit(&entry, it.blocks() * 512 / it.nlink().max(1)),
-                Err(_) => {}
-            }
-        }
-    }
+    tree_size(record.dir())
 }
 
 pub fn holds_unapplied_stage(record: &Record) -> bool {
@@ -193,11 +177,13 @@ pub fn collect_if_due(store: &Store) {
         return;
     }
     let collect = || -> Result<()> {
-        for Assessed { record, fate, .. } in assess(store, &Limits::from_environment()?)? {
+        let limits = Limits::from_environment()?;
+        for Assessed { record, fate, .. } in assess(store, &limits)? {
             if matches!(fate, Fate::TooOld | Fate::OverQuota) {
                 remove(store, &record, |_| {})?;
             }
         }
+        super::holding::collect_caches(store, (limits.age, None), false)?;
         sweep(store)?;
         Ok(File::create(&mark)?.set_modified(SystemTime::now())?)
     };

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::progress::Meter;
 use crate::cli::output::{Palette, Tone, plural, table};
+use crate::session::holding;
 use crate::session::storage::{self, Assessed, DAY, Fate, Limits};
 use crate::session::store::Store;
 use crate::text::printable;
@@ -17,6 +18,8 @@ use crate::text::size::{parse_size, size_text};
 /// A session goes after 30 days without use (WRITEWARD_KEEP_DAYS), and the oldest go sooner when
 /// ended sessions take more than 10 GiB (WRITEWARD_QUOTA). The same happens by itself, at most
 /// hourly, when a session starts. Running sessions and unapplied stages always stay.
+///
+/// A repo's held caches go on the same terms. Nothing else that is held is ever removed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   writeward gc --dry-run
@@ -73,6 +76,11 @@ pub fn gc(args: GcArgs) -> Result<ExitCode> {
         storage::sweep(&store)?;
     }
 
+    let caches = match named {
+        Some(_) => Vec::new(),
+        None => holding::collect_caches(&store, (limits.age, args.max_size), args.dry_run)?,
+    };
+
     let stages = staying.iter().filter(|it| it.fate == Fate::UnappliedStage);
     let verb = if args.dry_run {
         "would remove"
@@ -95,6 +103,11 @@ pub fn gc(args: GcArgs) -> Result<ExitCode> {
                 Tone::Warning,
                 "kept: an unapplied stage; apply or discard it",
             )
+        }))
+        .chain(caches.iter().map(|(repo, size)| {
+            let cells = ["held caches".to_owned(), size_text(*size), printable(repo)];
+            let [what, size, repo] = cells.map(|text| (Tone::Plain, text));
+            [what, size, repo, (Tone::Faint, verb.to_owned())]
         }))
         .collect();
     let mut out = io::stdout().lock();

@@ -13,6 +13,6 @@ mod undo;
 
 pub use apply::{ApplyArgs, DiscardArgs, apply, discard};
 pub use checkpoint::{CheckpointArgs, checkpoint};
-pub use diff::{DiffArgs, diff};
+pub use diff::{DiffArgs, diff, write_patch_line};
 pub use gc::{GcArgs, gc};
 pub use undo::{UndoArgs, undo};

@@ -1,5 +1,6 @@
 //! What is said on stderr when a session ends.
 
+pub mod held;
 mod hints;
 
 use std::io::{self, IsTerminal, Write};
@@ -21,6 +22,9 @@ pub fn print(report: &Report, failed: bool) {
     let (tally, places) = (&report.tally, report.record.places());
     let palette = Palette::of(&io::stderr());
     let mut details = refusals(tally, places, palette);
+    if let Some(survey) = &report.held {
+        details.extend(held::left(survey, &report.record, palette));
+    }
     details.extend(hints::all(report, failed));
     details.extend(scratch_files(&report.leftovers, places));
     details.extend(tally.troubles.iter().map(ToString::to_string));
@@ -47,7 +51,10 @@ fn totals(tally: &Tally, palette: Palette) -> String {
         Tone::Plain
     };
     let refused = palette.paint(tone, &format!("{} refused", tally.refused));
-    format!("{allowed} allowed, {refused}")
+    match tally.held {
+        0 => format!("{allowed} allowed, {refused}"),
+        held => format!("{allowed} allowed, {held} held, {refused}"),
+    }
 }
 
 fn refusals(tally: &Tally, places: Places, palette: Palette) -> Vec<String> {

@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::sys::time::TimeSpec;
 use nix::unistd::{AccessFlags, geteuid};
 
 use super::Stage;
 use super::tree::{Edit, Place};
 use crate::disk::Disk;
-use crate::disk::perform::perform;
-use crate::gate::{Attribute, Operation, Permit};
+use crate::disk::perform::{check_may_change, perform};
+use crate::gate::{Operation, Permit};
 use crate::journal::Stamp;
 use crate::sys::fs::{self, Kind, RenameMode, Stat};
 
@@ -26,8 +24,10 @@ impl Stage {
         let path = permit.path();
         match permit.operation() {
             Operation::Open { .. } | Operation::Set(_) => {
-                let emptied = self.check_in_place(path, permit.operation())?;
-                let object = self.own(path, emptied)?;
+                if let Some(lower) = self.uncopied(path) {
+                    check_may_change(&lower, &self.stat_lower(&lower)?, permit.operation())?;
+                }
+                let object = self.own(path, permit.operation().empties())?;
                 perform(permit, &self.objects.path(object), None)
             }
             Operation::Create { .. }
@@ -49,29 +49,6 @@ impl Stage {
             Operation::Unlink => self.remove(path, false).map(|()| None),
             Operation::Rmdir => self.remove(path, true).map(|()| None),
             Operation::Rename { to, mode } => self.rename(path, to, mode).map(|()| None),
-        }
-    }
-
-    /// A copy belongs to the user, so the real entry must be asked first whether it may change.
-    /// Tells whether the operation discards the contents.
-    fn check_in_place(&self, path: &Path, operation: Operation) -> Result<bool> {
-        let emptied = match operation {
-            Operation::Open { flags } => flags.contains(OFlag::O_TRUNC),
-            other => matches!(other, Operation::Set(Attribute::Size(0))),
-        };
-        let Some(lower) = self.uncopied(path) else {
-            return Ok(emptied);
-        };
-        let stat = self.stat_lower(&lower)?;
-        let owns = geteuid().is_root() || geteuid().as_raw() == stat.uid;
-        let needs_owner = match operation {
-            Operation::Set(Attribute::Mode(_) | Attribute::Owner { .. }) => true,
-            Operation::Set(Attribute::Times { mtime, .. }) => owns || mtime != TimeSpec::UTIME_NOW,
-            _ => false,
-        };
-        match needs_owner {
-            true => owns.then_some(emptied).ok_or(Errno::EPERM),
-            false => fs::access(&lower, AccessFlags::W_OK).map(|()| emptied),
         }
     }
 

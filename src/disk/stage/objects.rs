@@ -2,8 +2,6 @@
 
 use std::fs::{self as files, DirBuilder};
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,10 +9,10 @@ use nix::Result;
 use nix::sys::time::TimeSpec;
 use rustc_hash::FxHashSet;
 
-use crate::disk::install::install;
+use crate::disk::install::{duplicate, install};
 use crate::gate::Contents;
 use crate::sys::clock::now;
-use crate::sys::fs::{self, Kind, Stat, Time, errno, open_regular};
+use crate::sys::fs::{Kind, Stat};
 
 const DIRECTORY: &str = "objects";
 
@@ -49,26 +47,10 @@ impl Objects {
     pub fn copy(&self, lower: &Path, like: &Stat, emptied: bool) -> Result<u64> {
         let object = self.reserve();
         let path = self.path(object);
-        let fill = || {
-            match like.kind {
-                Kind::File if emptied => install(&path, Contents::Bytes(&[]), like, false)?,
-                Kind::File => {
-                    let original = open_regular(lower).map_err(errno)?;
-                    install(&path, Contents::File(&original), like, false)?;
-                }
-                Kind::Directory => files::create_dir(&path).map_err(errno)?,
-                Kind::Symlink => symlink(fs::read_link(lower)?, &path).map_err(errno)?,
-                Kind::Fifo => nix::unistd::mkfifo(&path, nix::sys::stat::Mode::empty())?,
-                _ => return Err(nix::errno::Errno::EPERM),
-            }
-            let inode = fs::pin(&path)?;
-            // Only root may give a file away.
-            let _ = fs::chown(inode.as_fd(), Some(like.uid), Some(like.gid));
-            if like.kind != Kind::Symlink {
-                fs::chmod(inode.as_fd(), like.mode)?;
-            }
-            let exactly = |time: Time| TimeSpec::new(time.seconds, time.nanos.into());
-            fs::set_times(inode.as_fd(), &exactly(like.atime), &exactly(like.mtime))
+        let fill = || match like.kind {
+            Kind::File if emptied => install(&path, Contents::Bytes(&[]), like, false),
+            Kind::Socket => Err(nix::errno::Errno::EPERM),
+            _ => duplicate(lower, like, &path),
         };
         fill().map(|()| object).inspect_err(|_| self.remove(object))
     }

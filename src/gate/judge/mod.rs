@@ -1,18 +1,21 @@
 //! Breaks an operation into what it does to each path, and puts each part to the policy.
 
+mod holding;
 mod moves;
 mod vetting;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
 use super::denial::{Denial, Halt};
 use super::facts::SessionFacts;
+use super::holds::{Hold, Holds, IMPLIED_RULE};
 use super::permit::Sharing;
 use super::privilege::lent_power;
 use super::{Attribute, Contents, Gate, Operation, Request, Route, Survey};
-use crate::policy::{Act, Outcome, Policy, Rule, Verdict, Vetting};
+use crate::policy::{Act, Holding, Outcome, Policy, Rule, Verdict, Vetting};
 use crate::sys::fs::{Kind, Stat};
 
 pub(super) const SCRATCH_RULE: &str = "scratch file";
@@ -23,7 +26,14 @@ pub(super) struct Allowed<'p> {
     pub rule: &'p str,
     /// Each path that a person must agree to, with the rule that says so.
     pub asks: Vec<(PathBuf, &'p Rule)>,
+    pub holds: Holds,
+    /// Whether the log tells of a change that lands, and of which held path.
+    pub lands: bool,
+    pub held: Option<HeldReport<'p>>,
 }
+
+/// A held path, and the rule that holds it.
+type HeldReport<'p> = (PathBuf, Holding, Cow<'p, str>);
 
 type Result<'p, T> = std::result::Result<T, Halt<'p>>;
 
@@ -52,12 +62,16 @@ pub(super) fn judge<'p>(
         rule: SCRATCH_RULE,
         sharing: Sharing::None,
         asks: Vec::new(),
+        holds: Holds::default(),
+        lands: false,
+        held: None,
     };
     let route = judge.operation(request)?;
     if let Some(reason) = lent_power(request.operation, request.subject) {
         return Err(Denial::because(request.path, reason).into());
     }
-    let sharing = if matches!(route, Route::Scratch | Route::Held) {
+    let route = judge.settle_holds(request, route)?;
+    let sharing = if matches!(route, Route::Scratch | Route::Draft) {
         Sharing::Any
     } else {
         judge.sharing
@@ -67,6 +81,9 @@ pub(super) fn judge<'p>(
         sharing,
         rule: judge.rule,
         asks: judge.asks,
+        holds: judge.holds,
+        lands: judge.lands,
+        held: judge.held,
     })
 }
 
@@ -78,10 +95,14 @@ struct Judge<'p, 's> {
     rule: &'p str,
     sharing: Sharing,
     asks: Vec<(PathBuf, &'p Rule)>,
+    holds: Holds,
+    lands: bool,
+    held: Option<HeldReport<'p>>,
 }
 
 /// Where a new entry may go.
 enum Placement<'p> {
+    /// On the real disk or, if the path is among the holds, in the held layer.
     Real,
     Scratch,
     Vetted(Vetting, &'p Rule),
@@ -101,7 +122,9 @@ impl<'p> Judge<'p, '_> {
                     let Contents::File(file) = contents else {
                         return Err(Denial::by_rule(path, rule).into());
                     };
-                    Ok(Route::Copy(Some(self.vet(how, rule, path, file)?)))
+                    Ok(Route::Copy(Some(
+                        self.vet_and_split(how, rule, path, file)?,
+                    )))
                 }
             },
             _ if self.survey.is_scratch(path) => Ok(Route::Scratch),
@@ -110,7 +133,7 @@ impl<'p> Judge<'p, '_> {
                 Placement::Scratch => Route::Scratch,
                 Placement::Vetted(..) => {
                     self.require_absent(path)?;
-                    Route::Held
+                    Route::Draft
                 }
             }),
             Operation::Mkdir { .. } => self.make(path, Act::PlaceDirectory),
@@ -147,8 +170,16 @@ impl<'p> Judge<'p, '_> {
     fn ask_policy(&mut self, path: &Path, act: Act) -> Result<'p, (Placement<'p>, &'p Rule)> {
         let verdict = self.verdict(act, path);
         let placement = match verdict.outcome {
+            Outcome::Hold(holding) if self.survey.holder().is_some() => {
+                self.hold(path, Hold::as_judged(holding), (&verdict.rule.text).into());
+                Placement::Real
+            }
             Outcome::Deny | Outcome::Hold(_) => {
                 return Err(Denial::by_rule(path, verdict.rule).into());
+            }
+            Outcome::Allow | Outcome::Ask if self.is_in_the_way(path, act) => {
+                self.hold(path, Hold::IMPLIED, IMPLIED_RULE.into());
+                Placement::Real
             }
             Outcome::Allow => Placement::Real,
             Outcome::Ask => {
@@ -175,7 +206,7 @@ impl<'p> Judge<'p, '_> {
     }
 
     fn place(&mut self, path: &Path, act: Act) -> Result<'p, Placement<'p>> {
-        if self.survey.is_scratch(path) && !self.survey.is_held(path) {
+        if self.survey.is_scratch(path) && !self.survey.is_draft(path) {
             return Ok(Placement::Scratch);
         }
         match self.ask_policy(path, act)? {
@@ -209,9 +240,14 @@ impl<'p> Judge<'p, '_> {
         match self.ask_policy(request.path, act)? {
             (Placement::Real, _) => {}
             (Placement::Vetted(..), _) if matches!(request.operation, Operation::Open { .. }) => {
-                return Ok(Route::Held);
+                return Ok(Route::Draft);
             }
             (_, rule) => return Err(Denial::by_rule(request.path, rule).into()),
+        }
+        // The layer's files have no name on the real disk, and a copy of a real one has no other.
+        if self.holds.paths.contains_key(request.path) {
+            self.sharing = Sharing::Any;
+            return Ok(Route::Direct);
         }
         if !subject.is_shared() {
             return Ok(Route::Direct);

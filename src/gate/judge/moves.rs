@@ -15,16 +15,18 @@ impl<'p> Judge<'p, '_> {
     pub(super) fn link(&mut self, from: &Path, to: &Path, kind: Kind) -> Result<'p, Route> {
         let placement = self.place(to, placing(kind))?;
         let from_scratch = self.survey.is_scratch(from);
-        if !from_scratch
-            && let source = self.verdict(Act::Modify, from)
-            && source.outcome != Outcome::Allow
-        {
-            let denial = Denial::by_rule(from, source.rule);
-            return Err(Denial {
-                errno: Errno::EXDEV,
-                ..denial
+        if !from_scratch {
+            let source = self.verdict(Act::Modify, from);
+            match source.outcome {
+                Outcome::Allow => {}
+                Outcome::Hold(holding) if self.survey.holder().is_some() => {
+                    self.hold_source(from, holding);
+                }
+                _ => {
+                    let (errno, denial) = (Errno::EXDEV, Denial::by_rule(from, source.rule));
+                    return Err(Denial { errno, ..denial }.into());
+                }
             }
-            .into());
         }
         match placement {
             Placement::Scratch if !from_scratch => Err(Errno::EXDEV.into()),
@@ -93,18 +95,18 @@ impl<'p> Judge<'p, '_> {
     ) -> Result<'p, Route> {
         match placement {
             Placement::Scratch => Ok(Route::Scratch),
-            Placement::Real if !self.survey.is_scratch(from) && !self.survey.is_held(to) => {
+            Placement::Real if !self.survey.is_scratch(from) && !self.survey.is_draft(to) => {
                 Ok(Route::Direct)
             }
             // Tools take this answer as the cue to copy.
             _ if kind != Kind::File => Err(Errno::EXDEV.into()),
             Placement::Real => Ok(Route::Copy(None)),
-            Placement::Vetted(how, rule) => Ok(Route::Copy(Some(self.vet(
-                how,
-                rule,
-                to,
-                &self.survey.contents(from)?,
-            )?))),
+            Placement::Vetted(how, rule) => {
+                let source = self.survey.contents(from)?;
+                Ok(Route::Copy(Some(
+                    self.vet_and_split(how, rule, to, &source)?,
+                )))
+            }
         }
     }
 
@@ -148,14 +150,15 @@ impl<'p> Judge<'p, '_> {
         kind: Kind,
         vetted: &mut Vec<(PathBuf, Vec<u8>)>,
     ) -> Result<'p, ()> {
+        if self.survey.holder().is_some() {
+            self.holds.carried.insert(from.to_owned(), kind);
+        }
         self.plainly(from, removing(kind))?;
         match self.ask_policy(to, placing(kind))? {
             (Placement::Real, _) => {}
             (Placement::Vetted(how, rule), _) => {
-                vetted.push((
-                    to.to_owned(),
-                    self.vet(how, rule, to, &self.survey.real_contents(from)?)?,
-                ));
+                let bytes = self.vet_whole(how, rule, to, &self.survey.real_contents(from)?)?;
+                vetted.extend(bytes.map(|bytes| (to.to_owned(), bytes)));
             }
             (Placement::Scratch, rule) => return Err(Denial::by_rule(to, rule).into()),
         }

@@ -155,11 +155,11 @@ fn a_scratch_file_never_covers_a_real_one() {
 fn a_vetted_file_is_written_through_a_stand_in() {
     let door = Door::new("");
     let steps = ".git/rebase-merge/git-rebase-todo";
-    assert_eq!(door.route(steps, CREATE), Ok(Route::Held));
+    assert_eq!(door.route(steps, CREATE), Ok(Route::Draft));
     assert_eq!(door.route(steps, mknod(libc::S_IFREG)), Err(EACCES));
     door.site.write(steps, "");
     assert_eq!(door.route(steps, CREATE), Err(EEXIST));
-    assert_eq!(door.route(steps, OPEN), Ok(Route::Held));
+    assert_eq!(door.route(steps, OPEN), Ok(Route::Draft));
     assert_eq!(door.route(steps, TRUNCATE), Err(EACCES));
     let too_long = format!("{}/.git/config", "x".repeat(300));
     assert_eq!(door.route(&too_long, CREATE), Err(ENAMETOOLONG));

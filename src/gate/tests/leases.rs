@@ -90,8 +90,8 @@ fn a_descriptor_that_changes_no_real_path_is_never_revoked() {
         assert!(!door.gate.is_due(lease));
         assert_eq!(door.write(lease, None), Ok(()));
     }
-    assert!(held.is_held() && !scratch.is_held());
-    assert_eq!([held.take_held(), held.take_held()], [true, false]);
+    assert!(held.is_draft() && !scratch.is_draft());
+    assert_eq!([held.take_draft(), held.take_draft()], [true, false]);
 }
 
 #[test]

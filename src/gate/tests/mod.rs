@@ -51,10 +51,10 @@ struct Tree {
 impl Survey for Tree {
     fn is_scratch(&self, path: &Path) -> bool {
         self.meanwhile.iter().for_each(|happen| happen());
-        self.scratch.iter().any(|it| path.starts_with(it)) || self.is_held(path)
+        self.scratch.iter().any(|it| path.starts_with(it)) || self.is_draft(path)
     }
 
-    fn is_held(&self, path: &Path) -> bool {
+    fn is_draft(&self, path: &Path) -> bool {
         self.held.iter().any(|it| it == path)
     }
 

@@ -116,7 +116,7 @@ fn the_journal_hears_of_each_real_path_before_and_after() {
 fn a_swap_saves_what_lies_beneath_either_end() {
     let door = Door::new("");
     door.swap("README.md", "src").unwrap();
-    assert!(door.journal().contains("<a.rs"));
+    assert!(door.journal().contains(" move"));
 }
 
 #[test]

@@ -17,18 +17,18 @@ impl Files {
             .read()
             .lease
             .as_ref()
-            .filter(|lease| lease.take_held())
+            .filter(|lease| lease.take_draft())
             .map(|lease| lease.holder());
         let Some(who) = holder else {
             return Ok(());
         };
         let _claim = self.tree.alter(handle.node);
         let path = self.tree.nodes.path(handle.node);
-        let Some(path) = path.ok().filter(|path| self.tree.view.is_held(path)) else {
+        let Some(path) = path.ok().filter(|path| self.tree.view.is_draft(path)) else {
             return Ok(());
         };
         let landed = self.install_draft(&who, &path);
-        self.tree.view.drop_held(&path);
+        self.tree.view.drop_draft(&path);
 
         let nodes = &self.tree.nodes;
         match &landed {

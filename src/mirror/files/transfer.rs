@@ -157,7 +157,7 @@ impl Files {
                 .max(offset.map_or(0, |offset| offset + count as u64));
         });
         // Few programs check `close`, so the verdict comes with what looks like the last write.
-        let may_be_finished = count % BLOCK != 0 && lease.is_held();
+        let may_be_finished = count % BLOCK != 0 && lease.is_draft();
         drop(permit);
         drop((backing, claim));
         if may_be_finished {

@@ -2,6 +2,7 @@
 
 mod bare;
 pub mod config;
+pub(super) mod config_keys;
 mod layout;
 mod pointer;
 mod protect;

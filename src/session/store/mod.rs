@@ -1,7 +1,6 @@
 //! The state directory: one subdirectory per session, with its record, log, journal and stage.
 
 mod record;
-mod removal;
 mod selector;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -12,8 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
+pub use crate::sys::fs::tree::remove_tree;
 pub use record::{Kind, Record, SessionLock};
-pub use removal::remove_tree;
 pub use selector::Selector;
 
 use crate::text::printable;
@@ -114,6 +113,11 @@ impl Store {
     /// Where the sessions' directories are.
     pub fn sessions_dir(&self) -> PathBuf {
         self.root.join("sessions")
+    }
+
+    /// Where the repos' held layers are.
+    pub fn held_dir(&self) -> PathBuf {
+        self.root.join("held")
     }
 
     fn ids(&self) -> Result<Vec<String>> {

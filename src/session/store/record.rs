@@ -64,6 +64,9 @@ pub struct Record {
     /// Where the host sees the repo's mirror, if it does.
     #[serde(with = "optional")]
     pub mountpoint: Option<PathBuf>,
+    /// Where it keeps what it holds, if holding is on.
+    #[serde(default, with = "optional", skip_serializing_if = "Option::is_none")]
+    pub held_layer: Option<PathBuf>,
     #[serde(skip)]
     dir: PathBuf,
 }
@@ -92,6 +95,7 @@ impl Record {
             confinement: "none".to_owned(),
             notes: Vec::new(),
             mountpoint: None,
+            held_layer: None,
             dir: PathBuf::new(),
         }
     }
@@ -147,6 +151,21 @@ impl Record {
 
     pub fn stage_dir(&self) -> PathBuf {
         self.dir.join("stage")
+    }
+
+    /// What a staged session holds in its working directories, until `apply`.
+    pub fn staged_layer_dir(&self) -> PathBuf {
+        self.stage_dir().join("held")
+    }
+
+    /// The earlier states of that layer, which say what the session changed in it.
+    pub fn staged_history_dir(&self) -> PathBuf {
+        self.stage_dir().join("held-history")
+    }
+
+    /// The earlier states of what it held in a working directory, for undo.
+    pub fn held_history_dir(&self) -> PathBuf {
+        self.dir.join("held-history")
     }
 
     pub fn scratch_dir(&self) -> PathBuf {

@@ -71,6 +71,30 @@ pub fn whole_file(file: &File, mode: Mode) -> Result<()> {
     Errno::result(unsafe { libc::flock(file.as_raw_fd(), operation | libc::LOCK_NB) }).map(drop)
 }
 
+/// Whether any process has the file open for writing. `file` is open for reading only.
+///
+/// Only Linux can tell, by refusing a lease.
+pub fn has_writers(file: &File) -> bool {
+    const SET_SIGNAL: i32 = 10;
+    #[cfg(target_os = "linux")]
+    // SAFETY: these calls take no pointer.
+    unsafe {
+        let fd = file.as_raw_fd();
+        // A writer that comes during the lease raises this, which unlike SIGIO is ignored.
+        if libc::fcntl(fd, SET_SIGNAL, libc::SIGURG) != 0 {
+            return false;
+        }
+        let refusal = Errno::result(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK)).err();
+        libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
+        refusal == Some(Errno::EAGAIN)
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = (file, SET_SIGNAL);
+        false
+    }
+}
+
 fn control(file: &File, command: i32, range: Range) -> Result<libc::flock> {
     let mut lock = libc::flock {
         l_type: range.mode.raw() as i16,

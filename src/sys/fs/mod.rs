@@ -10,6 +10,7 @@ pub mod mounts;
 mod open;
 mod stat;
 mod transfer;
+pub mod tree;
 mod volume;
 pub mod watch;
 pub mod xattr;

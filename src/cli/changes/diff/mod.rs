@@ -19,6 +19,7 @@ use crate::session::storage;
 use crate::session::store::{Record, Selector};
 use listing::{Change, Listing};
 use programs::name_programs;
+pub use unified::write_patch_line;
 
 /// Show what a session changed, and which program changed it
 ///

@@ -72,6 +72,16 @@ fn summary(change: &Change) -> String {
     }
 }
 
+/// One line of a patch, for a person to read.
+pub fn write_patch_line(
+    out: &mut dyn Write,
+    palette: Palette,
+    role: Role,
+    line: &[u8],
+) -> io::Result<()> {
+    writeln!(out, "{}", palette.paint(tone_of(role), &inert(line)))
+}
+
 fn tone_of(role: Role) -> Tone {
     match role {
         Role::Header => Tone::Strong,

@@ -1,0 +1,177 @@
+//! `held`, `accept` and `drop`.
+
+use crate::fixture::{World, eventually};
+
+#[test]
+fn the_listing_has_protected_files_one_by_one_and_the_rest_by_directory() {
+    let world = World::new();
+    world.write(".envrc", "real\n");
+    world.holding(
+        "printf 'held\\033[2J\\n' | tee .envrc; mkdir -p ~/.config/tool ~/.cache/tool
+        head -c 2048 /dev/zero | tee ~/.config/tool/a ~/.config/tool/b > ~/.cache/tool/c",
+    );
+    let listing = world.sh("writeward held --diff | tr -s ' '").succeeds();
+    listing
+        .stdout_has(".envrc modified by tee")
+        .stdout_has("~/.config/tool state 4.0 KiB 2 files")
+        .stdout_has("~/.cache/tool cache 2.0 KiB 1 file")
+        .stdout_has("-real\n+held\\x1b[2J\n");
+}
+
+#[test]
+fn accept_lands_what_is_named_and_all_leaves_caches_out() {
+    let world = World::new();
+    world.write("~/.old/gone", "x");
+    world.holding(
+        "echo a > .envrc; echo b > .mcp.json; rm -r ~/.old
+        mkdir -p ~/.config/tool ~/.cache/tool; echo c > ~/.config/tool/f; chmod 600 ~/.config/tool/f
+        echo d > ~/.cache/tool/f",
+    );
+    world
+        .sh("writeward accept .envrc")
+        .succeeds()
+        .prints("accepted .envrc");
+    assert!(world.read(".envrc") == "a\n" && !world.exists(".mcp.json"));
+
+    world.sh("writeward accept --all").succeeds();
+    world
+        .sh("cat .mcp.json; stat -c %a ~/.config/tool/f")
+        .prints("b\n600");
+    assert!(!world.exists("~/.old") && !world.exists("~/.cache"));
+
+    world.sh("writeward accept '~/.cache/tool'").succeeds();
+    assert_eq!(world.read("~/.cache/tool/f"), "d\n");
+    world.holds_nothing();
+    let again = world.sh("writeward accept .envrc").exits(125);
+    again.stderr_has("nothing is held at .envrc");
+}
+
+#[test]
+fn drop_forgets_copies_deletions_and_caches() {
+    let world = World::new();
+    world.write(".vscode/settings.json", "real\n");
+    world.holding("rm -r .vscode; echo x > .envrc; mkdir -p ~/.npm/a; echo x > ~/.npm/a/f");
+    world.sh("writeward drop .vscode/settings.json").succeeds();
+    world
+        .holding("cat .vscode/settings.json .envrc")
+        .prints("real\nx");
+    world.sh("writeward drop --all").succeeds();
+    world.holding("test ! -e .envrc; test ! -e ~/.npm");
+    world.holds_nothing();
+}
+
+#[test]
+fn a_changed_real_file_shows_again_and_is_overwritten_only_by_force() {
+    let world = World::new();
+    for name in [".envrc", "~/.cache/tool/f"] {
+        world.write(name, "first\n");
+    }
+    world.holding("echo held | tee .envrc ~/.cache/tool/f");
+    for name in [".envrc", "~/.cache/tool/f"] {
+        world.write(name, "newer\n");
+    }
+    let start = world
+        .holding("cat .envrc ~/.cache/tool/f")
+        .prints("newer\nnewer");
+    start.stderr_has("superseded");
+    assert_eq!(world.held_file(".envrc")["superseded"], true);
+    world.sh("writeward held").stdout_lacks(".cache");
+
+    for command in ["writeward accept .envrc", "writeward accept --all"] {
+        world.sh(command).exits(1).stderr_has("--force");
+        assert_eq!(world.read(".envrc"), "newer\n");
+    }
+    // A later write does not cost the superseded copy.
+    world.holding("echo later >> .envrc");
+    world
+        .sh("writeward held --diff")
+        .stdout_has("+held")
+        .stdout_has("+later");
+    world
+        .sh("writeward accept .envrc && writeward accept --force .envrc")
+        .succeeds();
+    assert_eq!(world.read(".envrc"), "held\n");
+}
+
+#[test]
+fn a_real_file_that_is_saved_again_unchanged_supersedes_nothing() {
+    let world = World::new();
+    world.write(".envrc", "real\n");
+    world.holding("echo held > .envrc");
+    world.sh("cp .envrc t && mv t .envrc").succeeds();
+    world.holding("cat .envrc").prints("held");
+}
+
+#[test]
+fn on_a_terminal_accept_asks_and_lands_exactly_what_it_showed() {
+    let world = World::new();
+    let mut session = world.session("--hold");
+    session.sh("exec 3> .envrc; echo shown >&3").succeeds();
+
+    let ask = || {
+        let mut terminal = world.command("writeward accept .envrc").in_terminal();
+        assert!(terminal.expect("[y/N]").contains("+shown"));
+        terminal
+    };
+    let mut declined = ask();
+    declined.send("\n");
+    declined.wait().exits(1);
+    assert!(!world.exists(".envrc"));
+
+    let mut terminal = ask();
+    session.sh("echo sneaked >&3").succeeds();
+    terminal.send("y\n");
+    terminal.wait().succeeds();
+    session
+        .sh("echo later >&3; cat .envrc")
+        .prints("shown\nsneaked\nlater");
+    session.finish().succeeds();
+    assert_eq!(world.read(".envrc"), "shown\n");
+    assert_eq!(world.held_file(".envrc")["superseded"], false);
+}
+
+#[test]
+fn a_live_session_sees_a_drop_and_an_outside_edit() {
+    let world = World::new();
+    world.write(".envrc", "real\n");
+    world.write(".mcp.json", "real\n");
+    let mut session = world.session("--hold");
+    session
+        .sh("echo held | tee .envrc > opencode.json; rm .mcp.json; ls -A")
+        .succeeds();
+
+    world
+        .sh("writeward drop .mcp.json opencode.json")
+        .succeeds();
+    world.write(".envrc", "edited outside\n");
+    eventually("the session sees the real files", || {
+        let seen = session.sh("cat .envrc .mcp.json; ls -A | grep -c -e mcp -e opencode");
+        seen.text() == "edited outside\nreal\n1"
+    });
+    session.finish().succeeds();
+}
+
+#[test]
+fn neither_accept_nor_drop_works_from_inside() {
+    let world = World::new();
+    let script = "echo x > .envrc; for verb in accept drop; do
+        writeward $verb --all; echo $?; env -i HOME=$HOME $(which writeward) $verb --all; echo $?
+    done";
+    let outcome = world.guarded("--hold", script).prints("125\n125\n125\n125");
+    outcome.stderr_has("does not work inside a session");
+    assert!(!world.exists(".envrc"));
+    world
+        .sh("writeward accept --all && cat .envrc")
+        .stdout_has("x");
+}
+
+#[test]
+fn accept_follows_no_symlink_that_a_session_has_planted() {
+    let world = World::new();
+    world.holding("mkdir d; echo held > d/.envrc");
+    world
+        .guarded("", "rmdir d && ln -s ~/neighbour d")
+        .succeeds();
+    world.sh("writeward accept --all --force").exits(1);
+    assert!(!world.exists("~/neighbour/.envrc"));
+}

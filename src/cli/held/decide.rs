@@ -1,0 +1,161 @@
+//! `writeward accept` and `writeward drop`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{HeldCheckout, RepoChoice, list};
+use crate::changes::Failure;
+use crate::cli::output::{Palette, Tone, plural, table};
+use crate::held::accept::{self, Landing};
+use crate::held::{Group, HeldItem, upkeep};
+use crate::policy::Holding;
+
+/// The exit status when something stays held.
+const INCOMPLETE: u8 = 1;
+
+/// Land held changes on the real disk
+///
+/// On a terminal it shows the changes, asks, and lands exactly what it showed. A held file whose
+/// real one has changed since stays held, and the exit status is then 1.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward accept .vscode/settings.json
+  writeward accept --all")]
+pub struct AcceptArgs {
+    /// Land what is held at these paths and beneath them
+    #[arg(value_name = "PATH", required_unless_present = "all")]
+    paths: Vec<PathBuf>,
+
+    /// Land all that is held, except caches
+    #[arg(long, conflicts_with = "paths")]
+    all: bool,
+
+    /// Also overwrite real files that have changed since
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    choice: RepoChoice,
+}
+
+/// Forget held changes, so that sessions see the real files again
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  writeward drop .envrc
+  writeward drop ~/.npm
+  writeward drop --all")]
+pub struct DropArgs {
+    /// Forget what is held at these paths and beneath them
+    #[arg(value_name = "PATH", required_unless_present = "all")]
+    paths: Vec<PathBuf>,
+
+    /// Forget all that is held, caches too
+    #[arg(long, conflicts_with = "paths")]
+    all: bool,
+
+    #[command(flatten)]
+    choice: RepoChoice,
+}
+
+pub fn accept(args: AcceptArgs) -> Result<ExitCode> {
+    let checkout = args.choice.open()?;
+    let mut items = match args.all {
+        true => checkout.beneath(Path::new("/")),
+        false => checkout.select(&args.paths)?,
+    };
+    if args.all {
+        // A directory that was only made on the way to a cache is left out with it.
+        let wanted = HeldItem::leaves(&items).filter(|it| it.holding != Holding::Cache);
+        let wanted: std::collections::HashSet<_> = wanted.map(|it| it.path.clone()).collect();
+        items.retain(|item| wanted.contains(&item.path));
+    }
+    let Some(holdings) = checkout.holdings().filter(|_| !items.is_empty()) else {
+        writeln!(io::stdout(), "nothing is held for this repo, caches aside")?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    accept::complete(&holdings, &mut items);
+    let (landings, mut failures) = accept::prepare(&holdings, items, args.force);
+    if !landings.is_empty() {
+        if list::is_interactive() && !confirm(&checkout, &landings)? {
+            writeln!(io::stdout(), "nothing was accepted")?;
+            return Ok(INCOMPLETE.into());
+        }
+        failures.extend(accept::land(&holdings, &landings));
+        let has_landed = |item: &HeldItem| failures.iter().all(|it| it.path != item.path);
+        let landed = landings.into_iter().map(|it| it.item).filter(has_landed);
+        // A closed pipe must not turn an incomplete accept into a success.
+        let _ = report(&checkout, "accepted", &landed.collect::<Vec<_>>());
+    }
+    if failures.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let _ = report_failures(&checkout, &failures);
+    Ok(INCOMPLETE.into())
+}
+
+pub fn drop(args: DropArgs) -> Result<ExitCode> {
+    let checkout = args.choice.open()?;
+    let items = match args.all {
+        true => checkout.beneath(Path::new("/")),
+        false => checkout.select(&args.paths)?,
+    };
+    match checkout.holdings().filter(|_| !items.is_empty()) {
+        Some(holdings) => upkeep::drop_items(&holdings, &items)?,
+        None => writeln!(io::stdout(), "nothing is held for this repo")?,
+    }
+    report(&checkout, "dropped", &items)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn confirm(checkout: &HeldCheckout, landings: &[Landing]) -> Result<bool> {
+    let mut out = io::stdout().lock();
+    let (caches, shown): (Vec<_>, Vec<_>) = landings
+        .iter()
+        .partition(|it| it.item.holding == Holding::Cache);
+    for landing in &shown {
+        list::print_diff(checkout, &landing.item, landing.versions(), &mut out)?;
+    }
+    let shown: Vec<&HeldItem> = shown.iter().map(|it| &it.item).collect();
+    let caches = Group::sum_up(caches.iter().map(|it| &it.item), &checkout.home);
+    list::print(checkout, &shown, &caches, &mut out)?;
+    write!(out, "Land this on the real disk? [y/N] ")?;
+    out.flush()?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn report(checkout: &HeldCheckout, verb: &str, items: &[HeldItem]) -> io::Result<()> {
+    let (alone, rest): (Vec<_>, Vec<_>) = HeldItem::leaves(items).partition(|it| it.stands_alone());
+    let mut out = io::stdout().lock();
+    for item in alone {
+        let name = super::words::item_name(item, &|path| checkout.name(path));
+        writeln!(out, "{verb} {name}")?;
+    }
+    for group in Group::sum_up(rest.into_iter(), &checkout.home) {
+        let count = plural(group.files + group.deletions, "file");
+        writeln!(out, "{verb} {} ({count})", checkout.name(&group.path))?;
+    }
+    Ok(())
+}
+
+fn report_failures(checkout: &HeldCheckout, failures: &[Failure]) -> io::Result<()> {
+    let row = |it: &Failure| {
+        [
+            (Tone::Bad, checkout.name(&it.path)),
+            (Tone::Plain, format!("{:#}", it.error)),
+        ]
+    };
+    let mut out = io::stderr().lock();
+    writeln!(out, "writeward: these stay held")?;
+    for line in table(
+        Palette::of(&out),
+        &failures.iter().map(row).collect::<Vec<_>>(),
+    ) {
+        writeln!(out, "  {line}")?;
+    }
+    Ok(())
+}

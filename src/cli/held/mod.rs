@@ -1,0 +1,143 @@
+//! `writeward held`, `accept` and `drop`.
+
+mod decide;
+mod list;
+pub mod words;
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use decide::{AcceptArgs, DropArgs, accept, drop};
+pub use list::{HeldArgs, held};
+
+use crate::disk::Real;
+use crate::disk::layer::HeldLayer;
+use crate::held::{HeldItem, Holdings};
+use crate::load::{self, Flags, Launch};
+use crate::session::store::{Record, Store};
+use crate::session::{control, holding};
+use crate::text::{printable, short_path};
+
+#[derive(clap::Args)]
+struct RepoChoice {
+    /// Use this repo's held layer, and not that of the current directory's
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
+}
+
+/// One checkout and what is held for it.
+pub struct HeldCheckout {
+    /// `None` if nothing was ever held.
+    layer: Option<HeldLayer>,
+    real: Real,
+    repo: PathBuf,
+    home: PathBuf,
+}
+
+impl RepoChoice {
+    fn open(self) -> Result<HeldCheckout> {
+        ensure!(
+            control::inside().is_none(),
+            "what is held is for a person to decide, so this does not work inside a session; \
+             run it in another terminal"
+        );
+        let store = Store::open()?;
+        // In a mount, the repo is the directory that it mirrors.
+        let here = std::env::current_dir().unwrap_or_default();
+        let mount = || store.all().ok()?.into_iter().find(|it| it.serves(&here));
+        let flags = Flags {
+            repo: self.repo.or_else(|| Some(mount()?.repo)),
+            ..Flags::default()
+        };
+        let policy = load::load(&Launch {
+            flags,
+            own_paths: vec![store.root().to_owned()],
+            ..Launch::default()
+        })?;
+        Ok(HeldCheckout {
+            layer: holding::existing_layer(&holding::layer_dir(&store, &policy))?,
+            real: Real::new(None),
+            repo: policy.repo().to_owned(),
+            home: policy.home().to_owned(),
+        })
+    }
+}
+
+impl HeldCheckout {
+    /// What is held for the repo of a session that had holding on.
+    #[allow(dead_code, reason = "undo and apply are about to call it")]
+    pub fn of(record: &Record) -> Result<HeldCheckout> {
+        let layer = record.held_layer.as_deref().map(holding::existing_layer);
+        Ok(HeldCheckout {
+            layer: layer.transpose()?.flatten(),
+            real: Real::new(None),
+            repo: record.repo.clone(),
+            home: record.home.clone(),
+        })
+    }
+
+    pub fn holdings(&self) -> Option<Holdings<'_>> {
+        Some(Holdings {
+            layer: self.layer.as_ref()?,
+            lower: &self.real,
+            checkout: Some(&self.repo),
+        })
+    }
+
+    pub fn name(&self, path: &Path) -> String {
+        short_path(path, &self.repo, &self.home)
+    }
+
+    /// All that is held at or beneath `path`, sorted.
+    pub fn beneath(&self, path: &Path) -> Vec<HeldItem> {
+        self.holdings()
+            .map(|it| it.beneath(path))
+            .unwrap_or_default()
+    }
+
+    /// What is held at or beneath each of the `given` paths, sorted. Each must have something.
+    fn select(&self, given: &[PathBuf]) -> Result<Vec<HeldItem>> {
+        let mut paths = (given.iter().map(|it| self.resolve(it))).collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        paths.dedup_by(|inner, outer| inner.starts_with(outer));
+        let mut all = Vec::new();
+        for path in paths {
+            let items = self.beneath(&path);
+            ensure!(
+                !items.is_empty(),
+                "nothing is held at {}; `writeward held` lists what is",
+                self.name(&path)
+            );
+            all.extend(items);
+        }
+        Ok(all)
+    }
+
+    /// Follows the real disk's symlinks, but for those that the layer covers.
+    fn resolve(&self, given: &Path) -> Result<PathBuf> {
+        // A path that was copied from a listing comes in quotes, with its `~` unexpanded.
+        let whole = match given.strip_prefix("~") {
+            Ok(rest) => Ok(self.home.join(rest)),
+            Err(_) => std::path::absolute(given),
+        };
+        let whole = whole.with_context(|| format!("cannot resolve '{}'", printable(given)))?;
+        let is_held = |path: &Path| self.layer.as_ref().is_some_and(|it| it.entry(path).is_ok());
+        let mounts = Store::open()?.all()?;
+        let mut path = PathBuf::new();
+        for component in whole.components() {
+            match component {
+                Component::ParentDir => _ = path.pop(),
+                name => path.push(name),
+            }
+            if !is_held(&path) {
+                path = path.canonicalize().unwrap_or(path);
+            }
+            let is_mount = |it: &&Record| it.mountpoint.as_ref() == Some(&path) && it.is_live();
+            if let Some(mount) = mounts.iter().find(is_mount) {
+                path.clone_from(&mount.repo);
+            }
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,87 @@
+//! Held entries in words, for the listing, the summary and the start.
+
+use std::path::Path;
+
+use crate::cli::output::{Cell, Tone, plural};
+use crate::held::{Group, HeldItem, Indexes};
+use crate::text::printable;
+use crate::text::size::size_text;
+
+const MAX_NAMES: usize = 5;
+
+pub const IN_COMMIT: &str = "also in a commit";
+pub const IN_COMMIT_MEANS: &str = "a held file that is also in a commit or staged for one differs \
+    from git's copy outside the session: there, `git restore` or a checkout would write it, and \
+    `git commit -a` would revert it. Accept it first if you want it";
+
+/// Names a path for a person.
+pub type Namer<'a> = &'a dyn Fn(&Path) -> String;
+
+pub fn program(item: &HeldItem) -> Option<String> {
+    let program = item.author()?.program.as_ref()?;
+    program.0.file_name().map(printable)
+}
+
+pub fn item_name(item: &HeldItem, name: Namer) -> String {
+    name(&item.path) + if item.is_directory() { "/" } else { "" }
+}
+
+/// The item's row, and whether it is also in a commit.
+pub fn row(item: &HeldItem, name: Namer, indexes: &mut Indexes) -> ([Cell; 4], bool) {
+    let is_in_commit = indexes.record(item);
+    let keys = item.keys();
+    let remarks = [
+        (!keys.is_empty()).then(|| some_of(keys)),
+        is_in_commit.then(|| IN_COMMIT.to_owned()),
+        (item.is_superseded).then(|| "superseded: no session sees it any more".to_owned()),
+    ];
+    let cells = [
+        (Tone::Strong, item_name(item, name)),
+        (Tone::Plain, item.status().name().to_owned()),
+        (
+            Tone::Plain,
+            program(item)
+                .map(|it| format!("by {it}"))
+                .unwrap_or_default(),
+        ),
+        (
+            Tone::Warning,
+            remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        ),
+    ];
+    (cells, is_in_commit)
+}
+
+pub fn group_row(group: &Group, name: Namer) -> [Cell; 4] {
+    let mut count = plural(group.files, "file");
+    if group.deletions > 0 {
+        count += &format!(", {} deleted", group.deletions);
+    }
+    [
+        (Tone::Strong, name(&group.path)),
+        (
+            Tone::Plain,
+            if group.is_cache { "cache" } else { "state" }.to_owned(),
+        ),
+        (Tone::Plain, size_text(group.size)),
+        (Tone::Plain, count),
+    ]
+}
+
+/// "a, b and 3 more".
+pub fn some_of(mut names: Vec<String>) -> String {
+    let more = names.len().saturating_sub(MAX_NAMES);
+    names.truncate(MAX_NAMES);
+    match more {
+        0 => names.join(", "),
+        _ => format!("{} and {more} more", names.join(", ")),
+    }
+}
+
+pub fn names_of(items: &[HeldItem], name: Namer) -> String {
+    some_of(
+        HeldItem::leaves(items)
+            .map(|it| item_name(it, name))
+            .collect(),
+    )
+}

@@ -1,0 +1,84 @@
+//! What is said about the held layer when a session starts and when it ends.
+
+use std::path::Path;
+
+use crate::cli::held::words::{self, IN_COMMIT_MEANS};
+use crate::cli::output::{Palette, plural, table};
+use crate::held::{HeldItem, Indexes};
+use crate::session::holding::HeldSurvey;
+use crate::session::store::{Kind, Record};
+use crate::text::short_path;
+
+const MAX_ROWS: usize = 10;
+
+/// Names the held files that take effect in the session.
+pub fn in_effect(survey: &HeldSurvey, record: &Record) -> Option<String> {
+    let names = words::names_of(&survey.in_view, &|it| name(it, record));
+    (!names.is_empty()).then(|| format!("held, and in effect in this session only: {names}"))
+}
+
+/// Names the held files that a person might expect in the session, and that are not there.
+pub fn warnings(survey: &HeldSurvey, record: &Record) -> Vec<String> {
+    let names = |items| words::names_of(items, &|it| name(it, record));
+    let (narrower, superseded) = (names(&survey.out_of_view), names(&survey.superseded));
+    let lines = [
+        (!narrower.is_empty()).then(|| {
+            format!(
+                "a narrower session held {narrower}, so this one sees the real disk there; \
+                 `writeward held --diff` shows it, and `writeward accept PATH` lands it"
+            )
+        }),
+        (!superseded.is_empty()).then(|| {
+            format!(
+                "the real {superseded} changed, so the held copy is superseded and out of view; \
+                 `writeward drop PATH` forgets it"
+            )
+        }),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// What the session has left in the layer.
+pub fn left(survey: &HeldSurvey, record: &Record, palette: Palette) -> Vec<String> {
+    let name = |path: &Path| name(path, record);
+    let is_own = |item: &&HeldItem| item.author().is_some_and(|it| it.session == record.id);
+    let lists = [&survey.in_view, &survey.superseded];
+    let own = lists
+        .into_iter()
+        .flat_map(|it| HeldItem::leaves(it))
+        .filter(is_own);
+    let mut indexes = Indexes::default();
+    let (mut rows, committed): (Vec<_>, Vec<bool>) = own
+        .map(|item| words::row(item, &name, &mut indexes))
+        .unzip();
+    let more = rows.split_off(rows.len().min(MAX_ROWS)).len();
+    rows.iter_mut()
+        .for_each(|row| row[1].1.insert_str(0, "held: "));
+
+    let mut lines = table(palette, &rows);
+    if more > 0 {
+        lines.push(format!("and {} held", plural(more as u64, "more file")));
+    }
+    if committed.contains(&true) {
+        lines.push(IN_COMMIT_MEANS.to_owned());
+    }
+    let has_more_than_caches = !rows.is_empty() || survey.touched.iter().any(|(_, cache)| !cache);
+    for (what, is_cache) in [("state", false), ("caches", true)] {
+        let places = survey.touched.iter().filter(|it| it.1 == is_cache);
+        let places = words::some_of(places.map(|(path, _)| name(path)).collect());
+        lines.extend((!places.is_empty()).then(|| format!("held {what}: {places}")));
+    }
+    let way_on = match record.kind {
+        Kind::Review => "what a review holds is discarded when it ends",
+        _ if record.staged && !rows.is_empty() => {
+            "what is held in the repo stays in the stage until `writeward apply`"
+        }
+        _ => "`writeward held --diff` shows what is held, and `writeward accept PATH` lands it",
+    };
+    lines.extend(has_more_than_caches.then(|| way_on.to_owned()));
+    lines
+}
+
+fn name(path: &Path, record: &Record) -> String {
+    short_path(path, &record.repo, &record.home)
+}

@@ -1,0 +1,24 @@
+//! The held layer: writes that succeed inside a session and leave the real disk alone.
+//!
+//! It is a plain tree of files that repeats the real paths, and keeps nothing in memory. So a start
+//! costs the same however much it holds, and sessions that run at once see each other's writes.
+//! `store` is the format, `kept` compares one entry with the real disk, and `sight` decides what a
+//! session sees. `change` and `moves` carry out permits.
+
+mod aside;
+mod change;
+mod group;
+mod kept;
+mod moves;
+mod note;
+mod overlay;
+mod room;
+mod sight;
+mod store;
+
+pub use aside::Aside;
+pub use group::held_group;
+pub use kept::{Kept, head_of, is_database, side_files};
+pub use note::{Author, Base, Note};
+pub use overlay::{Overlay, Viewer};
+pub use store::{Editor, EntryDraft, Form, HeldLayer};

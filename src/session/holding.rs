@@ -1,0 +1,178 @@
+//! Finds a repo's held layer, lays it over a session's disk, and sums up what the session held.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::store::{Kind, Record, Store};
+use crate::disk::layer::{HeldLayer, Overlay, Viewer};
+use crate::disk::{Disk, Real};
+use crate::gate::Gate;
+use crate::held::{HeldItem, Holdings, rewind, upkeep};
+use crate::policy::Policy;
+use crate::text::printable;
+
+/// What a session finds in the layer when it starts, or leaves there when it ends.
+#[derive(Default)]
+pub struct HeldSurvey {
+    /// The protected files and settings that it sees.
+    pub in_view: Vec<HeldItem>,
+    /// Those that it does not see, because a narrower session held them.
+    pub out_of_view: Vec<HeldItem>,
+    pub superseded: Vec<HeldItem>,
+    /// Where it has held state or, if `true`, a cache.
+    pub touched: Vec<(PathBuf, bool)>,
+}
+
+/// The checkout whose layer a repo uses: its own, or the main one of a linked worktree.
+fn owner(policy: &Policy) -> &Path {
+    let shared = policy.setup.places.shared_git_dir(policy.repo());
+    shared.map_or(policy.repo(), |dir| match dir.ends_with(".git") {
+        true => dir.parent().unwrap_or(dir),
+        false => dir,
+    })
+}
+
+pub fn layer_dir(store: &Store, policy: &Policy) -> PathBuf {
+    let key = sha1_smol::Sha1::from(owner(policy).as_os_str().as_encoded_bytes()).digest();
+    store.held_dir().join(&key.to_string()[..16])
+}
+
+/// The repo's layer, if a session has ever held anything for it.
+pub fn existing_layer(dir: &Path) -> Result<Option<HeldLayer>> {
+    (HeldLayer::exists(dir).then(|| HeldLayer::open(dir, Path::new("/")))).transpose()
+}
+
+/// Every repo's layer. One that cannot be opened is left alone.
+pub fn all_layers(store: &Store) -> impl Iterator<Item = HeldLayer> + use<> {
+    let dirs = std::fs::read_dir(store.held_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
+    dirs.filter_map(|dir| existing_layer(&dir.path()).ok()?)
+}
+
+/// Drops the held caches of each repo that no session has used for `age`, and those that do not
+/// fit in `size`, newest first. Gives each repo and the bytes freed.
+pub fn collect_caches(
+    store: &Store,
+    (age, size): (Duration, Option<u64>),
+    dry_run: bool,
+) -> Result<Vec<(PathBuf, u64)>> {
+    let mut layers: Vec<HeldLayer> = all_layers(store).collect();
+    layers.sort_by_cached_key(|layer| std::cmp::Reverse(layer.last_used()));
+    let (real, mut kept, mut collected) = (Real::new(None), 0, Vec::new());
+    for layer in layers {
+        let is_old = layer.last_used().elapsed().unwrap_or_default() >= age;
+        if !is_old && size.is_none() || layer.if_alone(|| ()).is_none() {
+            continue;
+        }
+        let holdings = Holdings {
+            layer: &layer,
+            lower: &real,
+            checkout: None,
+        };
+        let caches = upkeep::caches(&holdings);
+        let copies = caches.iter().filter_map(|item| item.copy.as_ref());
+        let bytes: u64 = copies.map(|(_, stat)| stat.room()).sum();
+        if !is_old && size.is_some_and(|size| kept + bytes <= size) {
+            kept += bytes;
+        } else if !caches.is_empty() {
+            if !dry_run {
+                upkeep::drop_items(&holdings, &caches)?;
+                upkeep::tidy_all(&holdings);
+            }
+            collected.push((layer.repo().to_owned(), bytes));
+        }
+    }
+    Ok(collected)
+}
+
+/// Where a session with this policy keeps what it holds.
+pub(super) fn place(store: &Store, record: &Record, policy: &Policy) -> Option<PathBuf> {
+    policy.holds().then(|| match record.kind {
+        Kind::Review => record.private_dir().join("held"),
+        Kind::Run | Kind::Mount => layer_dir(store, policy),
+    })
+}
+
+/// `roots` are the directories that the session stages, if it does.
+pub(super) fn lay_over(
+    lower: Arc<dyn Disk>,
+    (dir, record): (&Path, &Record),
+    gate: &Arc<Gate>,
+    roots: Option<Vec<PathBuf>>,
+) -> Result<Overlay> {
+    let policy = gate.policy();
+    let shared = HeldLayer::open(dir, owner(&policy))?;
+    shared.mark_used();
+    let stage = |roots: Vec<PathBuf>| -> Result<_> {
+        let dir = record.staged_layer_dir();
+        let is_new = !HeldLayer::exists(&dir);
+        let staged = HeldLayer::open(&dir, policy.repo())?;
+        if is_new {
+            rewind::seed(&staged, &shared, &roots)
+                .with_context(|| format!("cannot fill {}", printable(&dir)))?;
+        }
+        Ok((staged, roots))
+    };
+    let staged = roots.map(stage).transpose()?;
+    let viewer = Viewer {
+        session: record.id.clone(),
+        gate: gate.clone(),
+        reach: policy.reach(),
+        history: Some(match record.staged {
+            true => record.staged_history_dir(),
+            false => record.held_history_dir(),
+        }),
+    };
+    let overlay = Overlay::new(lower, viewer, shared, staged);
+    (overlay.prepare().map_err(std::io::Error::from))
+        .with_context(|| format!("cannot write to the held layer {}", printable(dir)))?;
+    Ok(overlay)
+}
+
+impl HeldSurvey {
+    pub(super) fn of(overlay: &Overlay) -> HeldSurvey {
+        let (policy, mut survey) = (overlay.viewer().gate.policy(), HeldSurvey::default());
+        for layer in overlay.layers() {
+            let holdings = Holdings {
+                layer,
+                lower: overlay.lower(),
+                checkout: Some(policy.repo()),
+            };
+            for item in holdings.listed() {
+                let may_see = (item.author()).is_none_or(|it| overlay.viewer().may_see_work_of(it));
+                let list = match item.is_superseded {
+                    _ if !std::ptr::eq(overlay.layer_for(&item.path), layer) => continue,
+                    true => &mut survey.superseded,
+                    false if !may_see => &mut survey.out_of_view,
+                    false if item.is_directory() || overlay.shows_layer_at(&item.path) => {
+                        &mut survey.in_view
+                    }
+                    false => continue,
+                };
+                list.push(item);
+            }
+        }
+        survey.touched = overlay.touched();
+        survey
+    }
+
+    /// Sums up, and puts the layer in order. Call it once nothing uses the mirror any more.
+    pub(super) fn at_end(overlay: &Overlay) -> HeldSurvey {
+        for layer in overlay.layers() {
+            let holdings = Holdings {
+                layer,
+                lower: overlay.lower(),
+                checkout: None,
+            };
+            upkeep::tidy(&holdings, layer.listed());
+            layer.room.settle();
+            layer.mark_used();
+        }
+        HeldSurvey::of(overlay)
+    }
+}
