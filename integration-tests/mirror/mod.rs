@@ -1,5 +1,6 @@
 //! The mirror is invisible: allowed work behaves as on the real disk, whoever else is using it.
 
+mod access;
 mod coherence;
 mod leases;
 mod locks;

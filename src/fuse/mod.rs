@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow};
 use fuser::{Config, MountOption, Session};
 
 use crate::mirror::{self, Mirror};
+use crate::sys::door::Door;
 use device::Device;
 use notifier::Notifier;
 use requests::Requests;
@@ -42,14 +43,16 @@ pub fn serve(mirror: Arc<Mirror>, device: OwnedFd, spares: Vec<OwnedFd>) -> Resu
 
 /// Mounts the mirror where every process of this user can see it.
 pub fn mount(mirror: Arc<Mirror>, mountpoint: &Path) -> Result<Served> {
-    start(mirror, Vec::new(), |requests, mut config| {
+    let served = start(mirror.clone(), Vec::new(), |requests, mut config| {
         config.mount_options = vec![
             MountOption::FSName("writeward".into()),
             MountOption::NoSuid,
             MountOption::NoDev,
         ];
         Session::new(requests, mountpoint, &config)
-    })
+    })?;
+    (mirror.open_door(Door::at(mountpoint))).context("cannot start a thread")?;
+    Ok(served)
 }
 
 fn start(

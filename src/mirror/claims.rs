@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use parking_lot::{Condvar, Mutex};
 
 use super::NodeId;
+use super::footprints::Footprints;
 use super::nodes::{Nodes, Place};
 use crate::sys::fs::Identity;
 
@@ -49,6 +50,8 @@ pub(super) struct Claims {
     nodes: Arc<Nodes>,
     table: Mutex<Table>,
     released: Condvar,
+    /// Each claim for a change leaves one.
+    pub footprints: Footprints,
 }
 
 #[derive(Default)]
@@ -72,6 +75,8 @@ pub(super) struct Claim<'a, const N: usize> {
     claims: &'a Claims,
     serial: u64,
     paths: [Arc<Path>; N],
+    /// The directory of each path that is being changed.
+    changed_in: [Option<NodeId>; N],
 }
 
 impl Claims {
@@ -80,6 +85,7 @@ impl Claims {
             nodes,
             table: Mutex::default(),
             released: Condvar::new(),
+            footprints: Footprints::default(),
         }
     }
 
@@ -132,7 +138,15 @@ impl Claims {
             is_alone = wait(&mut table);
         }
         drop(table);
+        let changed_in = wanted.map(|(intent, target)| match target {
+            _ if !intent.changes() => None,
+            Target::Name(parent, _) => Some(parent),
+            Target::Node(id) => {
+                (self.nodes.read(id, |it| it.attached.then(|| it.parent()))).ok()?
+            }
+        });
         let claim = Claim {
+            changed_in,
             claims: self,
             serial,
             paths,
@@ -146,6 +160,12 @@ impl Claims {
         let slow = table.spots.iter().filter(|it| it.since.elapsed() > OVERDUE);
         slow.map(|it| (it.path.to_path_buf(), matches!(it.intent, Intent::Move(_))))
             .collect()
+    }
+
+    pub fn is_changing(&self, path: &Path) -> bool {
+        let table = self.table.lock();
+        let mut changes = table.spots.iter().filter(|spot| spot.intent.changes());
+        changes.any(|spot| *spot.path == *path)
     }
 
     fn has_company(&self, table: &Table, serial: u64) -> bool {
@@ -165,6 +185,12 @@ impl Claims {
                     || directory.is_some_and(|it| self.nodes.lies_within(other.node, it))
             }
         }
+    }
+}
+
+impl Intent {
+    fn changes(self) -> bool {
+        matches!(self, Self::Change | Self::Move(_))
     }
 }
 
@@ -188,6 +214,12 @@ impl Claim<'_, 1> {
 
 impl<const N: usize> Drop for Claim<'_, N> {
     fn drop(&mut self) {
+        for (parent, path) in self.changed_in.iter().zip(&self.paths) {
+            if let Some((parent, name)) = parent.zip(path.file_name()) {
+                let exists = self.claims.nodes.child(parent, name).is_some();
+                self.claims.footprints.leave((parent, name), exists);
+            }
+        }
         let mut table = self.claims.table.lock();
         table.spots.retain(|spot| spot.claim != self.serial);
         drop(table);

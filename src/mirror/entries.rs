@@ -37,6 +37,9 @@ impl Entries {
 
     /// Makes a directory, symlink, FIFO, socket or empty file.
     pub fn make(&self, who: &Requester, place: Place, operation: Operation) -> Result<Entry, Stop> {
+        if let Some(mut scene) = self.tree.replays.scene_of(who.thread) {
+            return Ok(scene.make(place)?);
+        }
         let Tree { gate, view, .. } = &*self.tree;
         let claim = self.tree.claim([(Intent::Change, place.into())])?;
         let permit = gate.admit(Request::new(who, claim.path(), operation), view)?;
@@ -46,6 +49,9 @@ impl Entries {
 
     /// `operation` is `Unlink` or `Rmdir`.
     pub fn remove(&self, who: &Requester, place: Place, operation: Operation) -> Result<(), Stop> {
+        if let Some(mut scene) = self.tree.replays.scene_of(who.thread) {
+            return Ok(scene.remove(place)?);
+        }
         let Tree {
             gate, view, nodes, ..
         } = &*self.tree;
@@ -122,6 +128,9 @@ impl Entries {
         mode: RenameMode,
     ) -> Result<(), Stop> {
         let Tree { view, nodes, .. } = &*self.tree;
+        if let Some(mut scene) = self.tree.replays.scene_of(who.thread) {
+            return Ok(scene.rename(nodes, from, to)?);
+        }
         let mut intents = [Intent::Change; 2];
         // Only a look at the disk tells whether directories move, and which ones to claim whole.
         loop {

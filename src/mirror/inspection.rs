@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::Result;
@@ -16,7 +16,9 @@ use super::lookups::Lookups;
 use super::nodes::ROOT;
 use super::tree::Tree;
 use crate::disk::Disk;
-use crate::sys::fs::{self, xattr};
+use crate::gate::Survey;
+use crate::policy::{Act, Outcome, Policy, Segment};
+use crate::sys::fs::{self, Kind, xattr};
 
 pub struct Inspection {
     tree: Arc<Tree>,
@@ -36,15 +38,43 @@ impl Inspection {
         })
     }
 
-    /// The real disk's answer. The policy's comes when the write is tried, so that it is logged.
+    /// The real disk's answer, and then the policy's. Nothing is tried, so nothing is logged.
     pub fn access(&self, id: NodeId, wanted: AccessFlags) -> Result<()> {
         if wanted.is_empty() {
             return Ok(());
         }
-        match self.at_real_path(id, |real| fs::access(real, wanted)) {
+        let claim = self.tree.look_at(id)?;
+        let located = self.tree.view.locate(claim.path());
+        match located.and_then(|real| fs::access(&real, wanted)) {
             // It is open but has no name, or it is the mirror's own mount point.
-            Err(Errno::ENOENT) => self.lookups.attributes(id, None).map(drop),
-            answer => answer,
+            Err(Errno::ENOENT) => return self.lookups.real_stat(id, None).map(drop),
+            answer => answer?,
+        }
+        let (path, kind) = (claim.path(), self.tree.nodes.read(id, |node| node.kind)?);
+        let is_hidden = || self.tree.gate.policy().hiding(path).is_some();
+        let reads = wanted.intersects(AccessFlags::R_OK | AccessFlags::X_OK) && kind == Kind::File;
+        let writes = wanted.contains(AccessFlags::W_OK);
+        match reads && is_hidden() || writes && !self.is_writable(path, kind) {
+            true => Err(Errno::EACCES),
+            false => Ok(()),
+        }
+    }
+
+    /// A write counts if it would succeed, wherever it would go, or if a person would be asked.
+    fn is_writable(&self, path: &Path, kind: Kind) -> bool {
+        let Tree { gate, view, .. } = &*self.tree;
+        let passes = |act, path: &Path| gate.outcome(act, path) != Outcome::Deny;
+        match kind {
+            _ if view.is_scratch(path) => true,
+            Kind::File => passes(Act::Modify, path),
+            Kind::Directory => likely_entries(&gate.policy(), path).iter().any(|entry| {
+                // A granted directory that is there already gives no right to the one above it.
+                (passes(Act::CreateFile, entry) || passes(Act::PlaceDirectory, entry))
+                    && (self.tree.mounts.is_remote(entry)
+                        || !view.stat(entry).is_ok_and(|it| it.is_dir()))
+            }),
+            // What is written to the others does not reach the disk.
+            _ => true,
         }
     }
 
@@ -95,4 +125,23 @@ impl Inspection {
             None => self.at_real_path(id, |real| act(fs::pin(real)?.as_fd())),
         }
     }
+}
+
+/// Names to try in `directory`: two that no rule singles out, and one for each grant that could end there.
+fn likely_entries(policy: &Policy, directory: &Path) -> Vec<PathBuf> {
+    let granted = policy.grants().filter_map(|grant| {
+        let pattern = &grant.pattern;
+        match pattern.rest.last() {
+            None => (pattern.root.parent() == Some(directory)).then(|| pattern.root.clone()),
+            Some(Segment::Name(name) | Segment::Glob(name)) => {
+                let literal = |byte: &u8| if b"*?".contains(byte) { b'x' } else { *byte };
+                let name: Vec<u8> = name.iter().map(literal).collect();
+                (directory.starts_with(&pattern.root))
+                    .then(|| directory.join(OsStr::from_bytes(&name)))
+            }
+            Some(Segment::AnyDepth) => None,
+        }
+    });
+    let plain = ["any name", ".any name"].map(|name| directory.join(name));
+    plain.into_iter().chain(granted).collect()
 }

@@ -34,6 +34,10 @@ impl Lookups {
 
     pub fn lookup(&self, thread: u32, (parent, name): Place) -> Result<Found> {
         let tree = &self.tree;
+        let scene = tree.replays.scene_of(thread);
+        if let Some(found) = scene.and_then(|mut it| it.lookup(&tree.nodes, (parent, name))) {
+            return Ok(found);
+        }
         let claim = tree.claim([(Intent::Look, Target::Name(parent, name))])?;
         let path = claim.path();
         // The kernel holds `parent` meanwhile, so a stalled server must wait for the GETATTR.

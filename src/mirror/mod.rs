@@ -4,6 +4,7 @@
 //!
 //! | Lock | Held across the disk's I/O | So it delays |
 //! |---|---|---|
+//! | the scene of a replay (`replay`) | no | only the thread that replays |
 //! | a claim on a path (`claims`) | yes | a move of a directory above that path |
 //! | a node's turnstile (`pages`) | yes | other opens of that file |
 //! | a handle's backing (`handle`) | yes | requests on that handle |
@@ -19,6 +20,7 @@ mod claims;
 mod coherence;
 mod entries;
 mod files;
+mod footprints;
 mod handle;
 mod inspection;
 mod listing;
@@ -29,6 +31,7 @@ mod nodes;
 mod pages;
 mod polling;
 mod recent;
+mod replay;
 mod tree;
 mod watches;
 mod workers;
@@ -40,6 +43,7 @@ use anyhow::Context;
 
 use crate::disk::Disk;
 use crate::gate::Gate;
+use crate::sys::door::Door;
 use coherence::{Coherence, Errand};
 use entries::Entries;
 use files::Files;
@@ -118,6 +122,11 @@ impl Mirror {
             .name("coherence".into())
             .spawn(move || coherence.run())
             .map(drop)
+    }
+
+    /// Starts the threads that make calls through the mount, once it is being served.
+    pub fn open_door(&self, door: Door) -> std::io::Result<()> {
+        replay::start(&self.tree, Arc::new(door))
     }
 
     /// Returns once the kernel has heard of all that the watches have seen until now.

@@ -36,6 +36,17 @@ pub struct Opened {
     pub loan: Option<Loan>,
 }
 
+impl Opened {
+    /// A handle that leads to no file, and leaves the node's pages alone.
+    pub(super) const NOTHING: Self = Self {
+        handle: 0,
+        keep_pages: true,
+        bypass_pages: true,
+        flushes: false,
+        loan: None,
+    };
+}
+
 /// The real file, for a kernel that can read it without asking. All handles of a node share one.
 #[derive(Clone)]
 pub struct Loan(Arc<(File, OnceLock<Box<dyn Any + Send + Sync>>)>);

@@ -18,6 +18,7 @@ use super::handle::Handle;
 use super::mounts::Mounts;
 use super::nodes::Nodes;
 use super::recent::Recent;
+use super::replay::Replays;
 use super::watches::{Source, Watches};
 use super::{Config, NodeId};
 use crate::disk::{Disk, View};
@@ -39,6 +40,7 @@ pub(super) struct Tree {
     pub recent: Recent,
     pub cache: Cache,
     pub chores: Chores,
+    pub replays: Replays,
 }
 
 /// What came of watching a directory.
@@ -66,6 +68,7 @@ impl Tree {
             watches: Watches::new(),
             recent: Recent::new(),
             cache: Cache::default(),
+            replays: Replays::default(),
             chores: Chores::new().context("cannot make a pipe")?,
         })
     }

@@ -4,27 +4,34 @@
 
 mod chores;
 mod news;
+mod retelling;
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NodeId;
 use super::attributes::Fingerprint;
 use super::claims::{Intent, Target};
 use super::nodes::ROOT;
+use super::replay::{self, Name};
 use super::tree::Tree;
+use super::watches::Source;
 use crate::disk::Disk;
+use crate::sys::fs::watch::What;
 use crate::sys::fs::{Kind, Stat};
 pub(super) use chores::{Chores, Errand};
-use news::{Name, News, Reach};
+use news::{News, Reach};
+use retelling::{Happening, Retelling, Span};
 
 /// The session's own writes raise events too, so they are left to gather and be merged.
 const GATHER: Duration = Duration::from_millis(10);
+/// How long after an event this thread may wake, on a busy machine.
+const WAKING: Duration = Duration::from_secs(1);
 const TICK_MILLIS: u8 = 50;
 const RETRY_MILLIS: u8 = 5;
 /// Keeps a flood of events from delaying the first of them.
@@ -38,6 +45,9 @@ pub(super) struct Coherence {
     receipts: Vec<Sender<()>>,
     /// The last batch left events in the queue.
     is_behind: bool,
+    /// When the oldest event that has not been dealt with may have been raised.
+    first_event: Option<SystemTime>,
+    retelling: Retelling,
 }
 
 impl Coherence {
@@ -47,23 +57,29 @@ impl Coherence {
             news: News::default(),
             receipts: Vec::new(),
             is_behind: false,
+            first_event: None,
+            retelling: Retelling::new(),
         }
     }
 
     pub fn run(mut self) {
         loop {
             let has_events = self.wait();
+            self.first_event.get_or_insert(SystemTime::now() - WAKING);
             for errand in self.tree.chores.take_due() {
                 self.take_on(errand);
             }
             if has_events && !self.is_behind && self.receipts.is_empty() {
                 std::thread::sleep(GATHER);
             }
-            if has_events || !self.receipts.is_empty() {
+            let read_at = (has_events || !self.receipts.is_empty()).then(SystemTime::now);
+            if read_at.is_some() {
                 self.read_events();
             }
             self.act();
             if !self.is_behind && self.news.is_empty() {
+                read_at.inspect(|time| self.tree.claims.footprints.sweep(*time));
+                self.first_event = None;
                 self.confirm();
             }
         }
@@ -150,9 +166,34 @@ impl Coherence {
             self.rewatch(directory, reach);
         }
         let news = std::mem::take(&mut self.news);
-        let mut suspects: FxHashSet<Name> = (news.names.into_iter())
-            .filter_map(|(name, closed)| (!self.refresh(&name, closed)).then_some(name))
-            .collect();
+        let first_look = SystemTime::now();
+        let (mut suspects, mut seen) = (FxHashSet::default(), FxHashMap::default());
+        let mut story = news.story;
+        for (name, closed) in news.names {
+            let Some((id, real)) = self.compare(&name) else {
+                self.tree.doubt_name(name.0, &name.1);
+                continue;
+            };
+            let is_stale = real
+                .ok()
+                .and_then(|it| self.refresh(&name, id, &it, closed));
+            if news.has_gaps && is_stale != Some(false) {
+                let is_directory = self.tree.nodes.read(id, |it| it.kind) == Ok(Kind::Directory);
+                story.push(Happening {
+                    name: name.clone(),
+                    what: What::Written,
+                    kind: if is_directory {
+                        Kind::Directory
+                    } else {
+                        Kind::File
+                    },
+                    // As for a layer's event, only the outcome is known.
+                    source: Source::Layer,
+                });
+            }
+            suspects.extend(is_stale.is_none().then(|| name.clone()));
+            seen.insert(name, real);
+        }
         (news.listings.iter()).for_each(|directory| self.tree.cache.drop_contents(*directory));
 
         for (cookie, ends) in news.moves {
@@ -172,6 +213,21 @@ impl Coherence {
                 _ => self.tree.doubt_name(name.0, &name.1),
             }
         }
+
+        // What waits for the next round is told then.
+        let is_put_off = |it: &mut Happening| match it.what {
+            What::MovedTo(cookie) if self.news.moves.contains_key(&cookie) => true,
+            _ => self.news.names.contains_key(&it.name),
+        };
+        self.news.story = story.extract_if(.., is_put_off).collect();
+        let span = Span {
+            first_event: self.first_event.unwrap_or(first_look),
+            first_look,
+        };
+        replay::submit(
+            &self.tree,
+            self.retelling.retell(&self.tree, &story, &seen, span),
+        );
     }
 
     /// Watches the directory afresh, and doubts what the kernel holds of its entries.
@@ -210,20 +266,12 @@ impl Coherence {
         Some((id, real))
     }
 
-    /// Drops what is stale of the entry. False if it seems to be gone or replaced.
-    fn refresh(&self, name: &Name, closed: bool) -> bool {
+    /// Drops what is stale of the node, and says whether anything was. `None` if it is not `real`.
+    fn refresh(&self, name: &Name, id: NodeId, real: &Stat, closed: bool) -> Option<bool> {
         let Tree { nodes, cache, .. } = &*self.tree;
-        let (id, real) = match self.compare(name) {
-            Some((id, Ok(real))) => (id, real),
-            Some((_, Err(_))) => return false,
-            None => {
-                self.tree.doubt_name(name.0, &name.1);
-                return true;
-            }
-        };
-        let fingerprint = Fingerprint::of(&real);
+        let fingerprint = Fingerprint::of(real);
         let found = nodes.update(id, |node| {
-            if !node.is(&real) {
+            if !node.is(real) {
                 return None;
             }
             let is_own = std::mem::take(&mut node.written);
@@ -236,9 +284,7 @@ impl Coherence {
             let has_stale_pages = pages_in_use && !is_own && node.cached != fingerprint;
             Some((is_own, is_stale, has_stale_pages))
         });
-        let Ok(Some((is_own, is_stale, has_stale_pages))) = found else {
-            return false;
-        };
+        let (is_own, is_stale, has_stale_pages) = found.ok()??;
         if has_stale_pages {
             cache.drop_contents(id);
         } else if is_stale {
@@ -248,7 +294,7 @@ impl Coherence {
         if is_stale && !is_own {
             (cache.kernel()).inspect(|kernel| _ = kernel.expire_name(name.0, &name.1));
         }
-        true
+        Some(is_stale)
     }
 
     /// Keeps a moved directory's node, so that a process whose working directory it is carries on.
@@ -268,7 +314,7 @@ impl Coherence {
         Ok(())
     }
 
-    /// Parts a node from a name that is no longer its file's. Returns it if the name is gone.
+    /// Parts a node from a name that is no longer its file's. Returns it if it counts as deleted.
     ///
     /// One of the session's own renames may have been half done. With the claim, none is.
     fn let_go(&mut self, name: &Name) -> nix::Result<Option<NodeId>> {
@@ -287,7 +333,8 @@ impl Coherence {
             }
             Ok(_) | Err(Errno::ENOENT) => {
                 nodes.detach(id);
-                real.is_err().then_some(id)
+                // To report a directory would also cut off whoever is in its successor.
+                (real.is_err() || nodes.read(id, |it| it.kind)? == Kind::File).then_some(id)
             }
             // It may only be out of reach for now.
             Err(_) => None,

@@ -1,10 +1,10 @@
 //! What a batch of events says may have changed.
 
-use std::ffi::OsString;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::retelling::Happening;
 use crate::mirror::NodeId;
+use crate::mirror::replay::Name;
 use crate::mirror::tree::Tree;
 use crate::mirror::watches::Source;
 use crate::sys::fs::Kind;
@@ -12,8 +12,6 @@ use crate::sys::fs::watch::{Event, What};
 
 const OVERFLOWED: &str = "inotify's queue overflowed, so every cached file was checked again; raise \
     fs.inotify.max_queued_events if that recurs";
-
-pub(super) type Name = (NodeId, OsString);
 
 /// How far beneath a directory its watches are laid afresh.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +30,10 @@ pub(super) struct News {
     pub to_rewatch: Vec<(NodeId, Reach)>,
     /// The two ends of each rename, by its number.
     pub moves: FxHashMap<u32, (Option<Name>, Option<Name>)>,
+    /// The events, in order.
+    pub story: Vec<Happening>,
+    /// Some events never came.
+    pub has_gaps: bool,
 }
 
 impl News {
@@ -41,9 +43,32 @@ impl News {
 
     pub fn note(&mut self, tree: &Tree, event: Event) {
         match event {
-            Event::Changed { watch, name, what } => {
+            Event::Changed {
+                watch,
+                name,
+                what,
+                is_directory,
+            } => {
+                let kind = if is_directory {
+                    Kind::Directory
+                } else {
+                    Kind::File
+                };
                 for (directory, source) in tree.watches.nodes(watch) {
-                    self.note_change(tree, (directory, source), name.clone(), what);
+                    if name.is_none() || what.changes_listing() {
+                        self.listings.insert(directory);
+                    }
+                    if let Some(name) = name.clone().map(|name| (directory, name)) {
+                        self.note_change(
+                            tree,
+                            Happening {
+                                name,
+                                what,
+                                kind,
+                                source,
+                            },
+                        );
+                    }
                 }
             }
             // A directory that is deleted and made again often gets its old inode number back.
@@ -52,35 +77,25 @@ impl News {
                 (self.to_rewatch).extend(directories.map(|(id, _)| (id, Reach::Changes)));
             }
             Event::Lost => {
+                self.has_gaps = true;
                 tree.gate.log().note_trouble(OVERFLOWED);
                 (self.to_rewatch).push((crate::mirror::nodes::ROOT, Reach::Everything));
             }
         }
     }
 
-    fn note_change(
-        &mut self,
-        tree: &Tree,
-        (directory, source): (NodeId, Source),
-        name: Option<OsString>,
-        what: What,
-    ) {
-        let changes_listing = what.changes_listing();
-        if name.is_none() || changes_listing {
-            self.listings.insert(directory);
-        }
-        let Some(name) = name.map(|name| (directory, name)) else {
-            return;
-        };
+    fn note_change(&mut self, tree: &Tree, happening: Happening) {
+        let (name, what) = (happening.name.clone(), happening.what);
         match what {
             What::MovedFrom(cookie) => self.moves.entry(cookie).or_default().0 = Some(name.clone()),
             What::MovedTo(cookie) => self.moves.entry(cookie).or_default().1 = Some(name.clone()),
             _ => {}
         }
-        if source == Source::Layer && changes_listing {
+        if happening.source == Source::Layer && what.changes_listing() {
             self.rewatch_at(tree, &name, Reach::Changes);
         }
         *self.names.entry(name).or_default() |= what == What::Closed;
+        self.story.push(happening);
     }
 
     /// Has the directory at `name`, if there is one, watched afresh.

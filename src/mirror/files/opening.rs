@@ -14,18 +14,18 @@ use crate::disk::Disk;
 use crate::gate::{Attribute, NewMode, Operation, Request, Requester, Stop};
 use crate::mirror::claims::{Claim, Intent, Target};
 use crate::mirror::handle::{Backing, Handle, can_write};
-use crate::mirror::nodes::Place;
+use crate::mirror::nodes::{FOR_EXEC, Place};
 use crate::mirror::{Entry, Found, HandleId, NodeId, Opened};
 use crate::sys::fs::{self, Kind, Stat};
-
-/// Linux marks an open for `execve` with this flag.
-const FOR_EXEC: OFlag = OFlag::from_bits_retain(if cfg!(target_os = "linux") { 0x20 } else { 0 });
 
 /// macFUSE asks for write access at every open, so a refusal there would stop readers too.
 pub(super) const JUDGED_AT_FIRST_WRITE: bool = cfg!(target_os = "macos");
 
 impl Files {
     pub fn open(&self, who: &Requester, id: NodeId, flags: OFlag) -> Result<Opened, Stop> {
+        if self.tree.replays.is_player(who.thread) {
+            return Ok(Opened::NOTHING);
+        }
         let nodes = &self.tree.nodes;
         let intent = if is_change(flags) {
             Intent::Change
@@ -305,7 +305,11 @@ impl Files {
         handle.flushes = handle.is_draft() || !is_plain || self.locks.are_held_on(real.identity);
         handle.is_remote = self.tree.mounts.has_remote()
             && (self.tree.nodes.last_path(id)).is_ok_and(|it| self.tree.mounts.is_remote(&it));
-        self.pages.open(handle, real, is_same)
+        let opened = self.pages.open(handle, real, is_same)?;
+        if flags.intersects(FOR_EXEC) {
+            self.tree.replays.await_programs();
+        }
+        Ok(opened)
     }
 }
 

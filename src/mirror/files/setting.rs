@@ -22,6 +22,10 @@ impl Files {
         handle: Option<HandleId>,
         changes: &[Attribute],
     ) -> Result<Attributes, Stop> {
+        if let Some(phantom) = (self.tree.replays.scene_of(who.thread)).map(|it| it.attributes(id))
+        {
+            return Ok(phantom.map_or_else(|| self.lookups.attributes(id, None), Ok)?);
+        }
         let _claim = self.tree.alter(id);
         for change in changes {
             let change = match *change {

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering;
 
 use nix::Result;
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -28,6 +29,11 @@ pub type NodeId = u64;
 pub type Place<'a> = (NodeId, &'a OsStr);
 
 pub(super) const ROOT: NodeId = 1;
+/// No node has an id from here on.
+pub(super) const FIRST_PHANTOM: NodeId = 3 << 62;
+/// Linux marks an open for `execve` with this flag.
+pub(super) const FOR_EXEC: OFlag =
+    OFlag::from_bits_retain(if cfg!(target_os = "linux") { 0x20 } else { 0 });
 
 pub(super) struct Nodes {
     table: Mutex<Table>,
@@ -274,6 +280,28 @@ impl Nodes {
         let mut table = self.table.lock();
         relocate(&mut table, id, to);
         table.strays.insert(id);
+    }
+
+    pub fn is_stray(&self, id: NodeId) -> bool {
+        self.table.lock().strays.contains(&id)
+    }
+
+    /// Counts a reference to a node that has been followed, unless the kernel has caught up.
+    pub fn refer_to_stray(&self, id: NodeId) -> bool {
+        let mut table = self.table.lock();
+        table.strays.contains(&id) && table.get_mut(id).map(|node| node.lookups += 1).is_ok()
+    }
+
+    /// The kernel has caught up with a node that was followed.
+    pub fn settle(&self, id: NodeId) {
+        self.table.lock().strays.remove(&id);
+    }
+
+    /// Whether nobody would notice if the kernel dropped its entry for the node's present name.
+    pub fn can_lose_entry(&self, id: NodeId) -> bool {
+        let is_idle =
+            |node: &Node| node.directory.is_none() && node.open.is_empty() && !node.pinned;
+        self.is_stray(id) || self.read(id, is_idle) == Ok(true)
     }
 
     /// The kernel is going to forget `id` once more than it was counted.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::NodeId;
+use super::{FOR_EXEC, NodeId};
 use crate::mirror::attributes::Fingerprint;
 use crate::mirror::handle::Handle;
 use crate::sys::fs::watch::Watch;
@@ -79,6 +79,14 @@ impl Node {
     /// Notes that the kernel is being told `stat`.
     pub fn show(&mut self, stat: &Stat) {
         (self.shown, self.shown_size) = (Fingerprint::of(stat), stat.size);
+    }
+
+    pub fn parent(&self) -> NodeId {
+        self.parent
+    }
+
+    pub fn is_being_run(&self) -> bool {
+        self.open.iter().any(|open| open.flags.intersects(FOR_EXEC))
     }
 
     pub(super) fn is_unused(&self) -> bool {

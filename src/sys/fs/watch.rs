@@ -14,6 +14,7 @@ pub enum Event {
         watch: Watch,
         name: Option<OsString>,
         what: What,
+        is_directory: bool,
     },
     /// The directory was deleted or unmounted.
     Ended(Watch),
@@ -24,10 +25,13 @@ pub enum Event {
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum What {
+    Written,
+    /// Its mode, owner, times or extended attributes.
     Altered,
     /// A writer closed the file. It may have written through a mapping, which leaves no other trace.
     Closed,
-    AddedOrRemoved,
+    Created,
+    Removed,
     /// The two ends of one rename carry the same number.
     MovedFrom(u32),
     MovedTo(u32),
@@ -35,7 +39,7 @@ pub enum What {
 
 impl What {
     pub fn changes_listing(self) -> bool {
-        !matches!(self, Self::Altered | Self::Closed)
+        !matches!(self, Self::Written | Self::Altered | Self::Closed)
     }
 }
 
@@ -110,15 +114,16 @@ mod inotify {
                         }
                         mask if mask.contains(Flags::IN_MOVED_TO) => What::MovedTo(event.cookie),
                         mask if mask.contains(Flags::IN_CLOSE_WRITE) => What::Closed,
-                        mask if mask.intersects(Flags::IN_CREATE | Flags::IN_DELETE) => {
-                            What::AddedOrRemoved
-                        }
+                        mask if mask.contains(Flags::IN_CREATE) => What::Created,
+                        mask if mask.contains(Flags::IN_DELETE) => What::Removed,
+                        mask if mask.contains(Flags::IN_MODIFY) => What::Written,
                         _ => What::Altered,
                     };
                     Event::Changed {
                         watch: event.wd,
                         name: event.name,
                         what,
+                        is_directory: event.mask.contains(Flags::IN_ISDIR),
                     }
                 })
                 .collect()

@@ -1,0 +1,123 @@
+//! A way into the mirror's own mount for the supervisor's threads, which never leads out of it.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+use super::fs::{self, Volume, fstat, volume};
+
+pub enum Door {
+    /// A copy of the mount that is attached nowhere, and has nothing mounted in it.
+    #[allow(dead_code)]
+    Detached(OwnedFd),
+    /// A mount point. It is opened for each use, since a descriptor would keep the mount busy.
+    At(PathBuf, OnceLock<u64>),
+}
+
+impl Door {
+    pub fn at(mount_point: &Path) -> Self {
+        Self::At(mount_point.to_owned(), OnceLock::new())
+    }
+
+    /// Prepares the calling thread, which may use no descriptor from before but the door's.
+    ///
+    /// A request cannot be killed once a worker has read it. Were the supervisor killed then, a
+    /// thread that shared the workers' device would keep it open, and so wait for good.
+    pub fn admit_this_thread(&self) -> Result<()> {
+        match self {
+            Self::Detached(mount) => keep_only(Some(mount.as_raw_fd())),
+            Self::At(..) => keep_only(None),
+        }
+    }
+
+    /// Opens `path`, which is relative to the mount's root.
+    pub fn open(&self, path: &Path, flags: OFlag) -> Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() {
+            ".".as_ref()
+        } else {
+            path.as_os_str()
+        };
+        match self {
+            Self::Detached(mount) => open_within(mount, path, flags),
+            Self::At(point, device) => {
+                // Once the mirror is unmounted, the path leads to a real directory.
+                let root = fs::pin(point)?;
+                let found = fstat(&root)?.identity.device;
+                let is_fuse = volume(&root)? == Volume::Remote;
+                let parent = fs::stat(point.parent().ok_or(Errno::EINVAL)?)?;
+                let is_mount = is_fuse && found != parent.identity.device;
+                match is_mount && *device.get_or_init(|| found) == found {
+                    true => open_within(root, path, flags),
+                    false => Err(Errno::ENOTCONN),
+                }
+            }
+        }
+    }
+}
+
+/// Opens `path` beneath `directory`, through no symlink and no other mount.
+#[cfg(target_os = "linux")]
+pub fn open_within(directory: impl AsFd, path: &OsStr, flags: OFlag) -> Result<OwnedFd> {
+    use nix::fcntl::{OpenHow, ResolveFlag, openat2};
+    let limits = ResolveFlag::RESOLVE_NO_SYMLINKS
+        | ResolveFlag::RESOLVE_NO_XDEV
+        | ResolveFlag::RESOLVE_BENEATH;
+    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    openat2(directory, path, OpenHow::new().flags(flags).resolve(limits))
+}
+
+/// Sets the time of the last change to now and, with `both`, that of the last access too.
+#[cfg(target_os = "linux")]
+pub fn touch(inode: impl AsFd, both: bool) -> Result<()> {
+    use nix::sys::time::TimeSpec;
+    let now = TimeSpec::UTIME_NOW;
+    let times = [if both { now } else { TimeSpec::UTIME_OMIT }, now].map(|time| *time.as_ref());
+    let inode = inode.as_fd().as_raw_fd();
+    // SAFETY: the descriptor is open, the path is a C string, and the kernel reads two times.
+    let status =
+        unsafe { libc::utimensat(inode, c"".as_ptr(), times.as_ptr(), libc::AT_EMPTY_PATH) };
+    Errno::result(status).map(drop)
+}
+
+/// Gives the calling thread a table of descriptors of its own, with nothing in it but `kept`.
+#[cfg(target_os = "linux")]
+fn keep_only(kept: Option<RawFd>) -> Result<()> {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_FILES)?;
+    let first = kept.map_or(0, |kept| kept + 1);
+    // SAFETY: the table is now this thread's alone, and the thread uses nothing else in it.
+    unsafe {
+        if first > 1 {
+            Errno::result(libc::syscall(libc::SYS_close_range, 0, first - 2, 0))?;
+        }
+        Errno::result(libc::syscall(libc::SYS_close_range, first, u32::MAX, 0))?;
+    }
+    Ok(())
+}
+
+/// The number by which the mirror's requests name the calling thread.
+pub fn this_thread() -> u32 {
+    #[cfg(target_os = "linux")]
+    return nix::unistd::gettid().as_raw().unsigned_abs();
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn open_within(_: impl AsFd, _: &OsStr, _: OFlag) -> Result<OwnedFd> {
+    Err(Errno::ENOTSUP)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn touch(_: impl AsFd, _: bool) -> Result<()> {
+    Err(Errno::ENOTSUP)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn keep_only(_: Option<RawFd>) -> Result<()> {
+    Err(Errno::ENOTSUP)
+}
