@@ -17,6 +17,14 @@ PREFIX = TOOLS / "agents"
 LIMIT_SECONDS = 300
 
 
+def install(package: str, version: str) -> None:
+    manifest = PREFIX / "node_modules" / package / "package.json"
+    if not manifest.exists() or json.loads(manifest.read_text())["version"] != version:
+        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--save-exact"]
+        pinned = f"{package}@{version}"
+        subprocess.run(["npm", "install", "--prefix", PREFIX, *options, pinned], check=True)
+
+
 @dataclass(frozen=True)
 class Agent:
     name: str
@@ -33,11 +41,7 @@ class Agent:
         return min((PREFIX / "node_modules").glob(self.program), default=None)
 
     def install(self) -> None:
-        manifest = PREFIX / "node_modules" / self.package / "package.json"
-        if not manifest.exists() or json.loads(manifest.read_text())["version"] != self.version:
-            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--save-exact"]
-            pinned = f"{self.package}@{self.version}"
-            subprocess.run(["npm", "install", "--prefix", PREFIX, *options, pinned], check=True)
+        install(self.package, self.version)
         if not self.find_program():
             sys.exit(f"{self.package} has no program for this platform")
 
@@ -74,6 +78,14 @@ def _start_opencode(url: str) -> tuple[list[str], dict[str, str]]:
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"anthropic": {"options": options}}}),
+    }
+
+
+def _start_qwen(url: str) -> tuple[list[str], dict[str, str]]:
+    return ["--auth-type", "anthropic", "--yolo", "-p", "go"], {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": "dummy",
+        "ANTHROPIC_MODEL": "claude-sonnet-4-5",
     }
 
 
@@ -114,6 +126,16 @@ OPENCODE = Agent(
     _start_opencode,
     lambda path, text: Call("write", {"filePath": str(path), "content": text}),
     lambda command: Call("bash", {"command": command, "description": "a scripted step"}),
+)
+# It has no profile, and stands for every other agent.
+QWEN = Agent(
+    "qwen",
+    "@qwen-code/qwen-code",
+    "0.15.10",
+    ".bin/qwen",
+    _start_qwen,
+    GEMINI.write,
+    lambda command: Call("run_shell_command", {"command": command, "is_background": False}),
 )
 AGENTS = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE)}
 
