@@ -2,6 +2,7 @@
 
 mod allow;
 mod ask;
+mod connect;
 mod inside;
 mod reading;
 mod screen;
