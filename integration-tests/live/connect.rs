@@ -57,7 +57,10 @@ fn the_model_hears_of_a_hidden_refusal_and_of_a_command_that_lifts_it() {
 
     let write = "{ echo x >~/'my notes'; } 2>/dev/null; true";
     let (to_model, to_person) = agent.tool(write);
-    assert!(to_model.contains("\"~/my notes\". Rule: outside the write set"), "{to_model}");
+    assert!(
+        to_model.contains("\"~/my notes\". Rule: outside the write set"),
+        "{to_model}"
+    );
     assert!(to_person.contains("~/my notes") && !to_person.contains('\n'));
     assert_eq!(agent.tool("true"), Default::default());
 
@@ -75,13 +78,21 @@ fn the_model_hears_of_a_held_protected_file_but_not_of_held_state() {
     assert_eq!(agent.tool(state), Default::default());
 
     let (to_model, to_person) = agent.tool("echo x >.envrc");
-    assert!(to_model.contains("held the change to \".envrc\". Rule: built-in protection"), "{to_model}");
+    assert!(
+        to_model.contains("held the change to \".envrc\". Rule: built-in protection"),
+        "{to_model}"
+    );
     assert!(to_person.contains("held") && !world.exists(".envrc"));
-    world.sh(&format!("cd src; {}", command_in(&to_model))).succeeds();
+    world
+        .sh(&format!("cd src; {}", command_in(&to_model)))
+        .succeeds();
     assert_eq!(world.read(".envrc"), "x\n");
 
     // The person changes the agent's settings between two turns.
-    agent.0.sh("mkdir -p ~/.claude; echo {} >~/.claude/settings.json").succeeds();
+    agent
+        .0
+        .sh("mkdir -p ~/.claude; echo {} >~/.claude/settings.json")
+        .succeeds();
     assert_eq!(agent.prompt("go on"), "");
     agent.0.finish().succeeds();
 }
@@ -108,7 +119,10 @@ fn a_refusal_that_follows_a_flood_is_still_told() {
     let world = World::new();
     let mut agent = Agent::start(&world, "review");
     let (told, _) = agent.tool("cd; touch $(seq 1500) 2>/dev/null");
-    assert!(told.len() < 1500 && told.contains("There are more"), "{told}");
+    assert!(
+        told.len() < 1500 && told.contains("There are more"),
+        "{told}"
+    );
     let (told, _) = agent.tool("touch ~/last");
     assert!(told.contains("~/last"), "{told}");
     agent.0.finish().succeeds();
@@ -142,7 +156,10 @@ fn no_connect_leaves_the_command_line_the_environment_and_the_home_alone() {
 #[test]
 fn an_agent_that_cannot_be_connected_starts_with_a_warning() {
     let world = World::new();
-    world.write_program("~/bin/opencode", "#!/bin/sh\necho $OPENCODE_CONFIG_CONTENT\n");
+    world.write_program(
+        "~/bin/opencode",
+        "#!/bin/sh\necho $OPENCODE_CONFIG_CONTENT\n",
+    );
     world
         .sh("OPENCODE_CONFIG_CONTENT={x writeward run -- ~/bin/opencode")
         .succeeds()

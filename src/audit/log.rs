@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::encode::{Weight, encode};
 use super::repeats::Repeats;
 use super::sink::Sink;
+use super::unheard::Unheard;
 use super::{Caller, Event, Record, Tally};
 
 /// The kernel serialises appends to one file anyway, so one lock costs no concurrency. It keeps the
@@ -23,6 +24,7 @@ struct State {
     line: Vec<u8>,
     repeats: Repeats,
     tally: Tally,
+    unheard: Unheard,
 }
 
 impl Log {
@@ -41,6 +43,7 @@ impl Log {
             line: Vec::new(),
             repeats: Repeats::new(Instant::now()),
             tally: Tally::default(),
+            unheard: Unheard::default(),
         })))
     }
 
@@ -64,7 +67,15 @@ impl Log {
         let state = &mut *self.0.lock();
         let session = (&*state.session_id, state.turn);
         encode(&mut state.line, session, event, Weight::Held);
-        state.write_permit(event).map(|()| state.tally.held += 1)
+        state.write_permit(event)?;
+        state.tally.held += 1;
+        state.unheard.add(event, true);
+        Ok(())
+    }
+
+    /// What was refused, or held and worth a word, since the last call.
+    pub fn take_unheard(&self) -> Vec<Record> {
+        self.0.lock().unheard.take()
     }
 
     /// Puts `turn` in every record from now on.
@@ -115,6 +126,7 @@ impl State {
 
     fn write_refused(&mut self, event: &Event) -> io::Result<()> {
         self.tally.add(event);
+        self.unheard.add(event, false);
         let mut due = Vec::new();
         let admitted = self
             .repeats

@@ -12,6 +12,7 @@ mod sink;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod unheard;
 
 pub use caller::{Caller, Callers, Parent};
 pub use describe::{Places, sentence};

@@ -49,8 +49,8 @@ impl Notice {
         Notice::new(Fate::Foreseen, "change", &target, rule, way_on(remedy))
     }
 
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn held(path: &Path, rule: &str, places: Places) -> Notice {
+        let path = &saved_through(path).unwrap_or_else(|| path.to_owned());
         // The person's shell may be in any directory.
         let word = match path.strip_prefix(places.home) {
             Ok(below) => format!("~/{}", shell_word(below)),

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::turns::Turns;
 use crate::advice::Adviser;
+use crate::audit::{self, Op};
 use crate::connect::{Bulletin, Moment, Notice, Tidings};
 use crate::gate::Gate;
 use crate::policy::{Act, Outcome};
@@ -18,7 +19,6 @@ pub struct Herald {
     gate: Arc<Gate>,
     turns: Arc<Turns>,
     bulletin: Mutex<Bulletin>,
-    log: Mutex<Option<crate::audit::Reader>>,
 }
 
 impl Herald {
@@ -28,7 +28,6 @@ impl Herald {
             gate: Arc::clone(gate),
             turns: Arc::clone(turns),
             bulletin: Mutex::default(),
-            log: Mutex::new(crate::audit::Reader::open(&record.log_path()).ok()),
         }
     }
 
@@ -43,7 +42,8 @@ impl Herald {
                 }
             }
             Moment::Prompt(words) => {
-                let mut tidings = bulletin.tell(self.unheard(), &self.turns.take_notes());
+                let mut tidings =
+                    bulletin.tell(self.unheard_between_turns(), &self.turns.take_notes());
                 bulletin.forget();
                 if let Err(error) = self.turns.begin(&words) {
                     tidings.to_person = format!("writeward could not begin a turn: {error:#}");
@@ -62,11 +62,25 @@ impl Herald {
     }
 
     fn unheard(&self) -> Vec<Notice> {
-        let mut log = self.log.lock();
-        std::iter::from_fn(|| log.as_mut()?.next_record().ok()?)
-            .filter(|record| !record.allowed && !record.expected)
-            .map(|record| Notice::refused(&record, self.record.places()))
-            .collect()
+        self.notices(self.gate.log().take_unheard())
+    }
+
+    /// Between two turns, it is the person who changes the agent's settings.
+    fn unheard_between_turns(&self) -> Vec<Notice> {
+        let mut records = self.gate.log().take_unheard();
+        records.retain(audit::Record::is_refusal);
+        self.notices(records)
+    }
+
+    fn notices(&self, records: Vec<audit::Record>) -> Vec<Notice> {
+        let places = self.record.places();
+        let notice = |record: audit::Record| match record.refused_path() {
+            // A directory is only the way to a file.
+            Some(_) if record.held && matches!(record.op, Op::Mkdir | Op::Rmdir) => None,
+            Some(path) if record.held => Some(Notice::held(path, &record.rule, places)),
+            _ => Some(Notice::refused(&record, places)),
+        };
+        records.into_iter().filter_map(notice).collect()
     }
 
     /// The notice that a write to `path` would earn.

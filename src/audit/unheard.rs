@@ -1,0 +1,37 @@
+//! The refusals and held files that a connected agent has not been told of yet, in bounded memory.
+
+use super::{Event, Record};
+
+/// A flood under one rule leaves room for other rules.
+const MAX_PER_RULE: usize = 32;
+const MAX_RECORDS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Unheard(Vec<Record>);
+
+impl Unheard {
+    pub fn add(&mut self, event: &Event, held: bool) {
+        if event.allowed || event.expected || self.0.len() == MAX_RECORDS {
+            return;
+        }
+        let mut alike = self.0.iter().filter(|record| record.rule == event.rule);
+        let is_full = alike.clone().count() == MAX_PER_RULE;
+        let is_same = |record: &Record| {
+            (
+                record.path.as_deref(),
+                record.to.as_deref(),
+                record.host.as_deref(),
+            ) == (event.path, event.to, event.host)
+        };
+        if !is_full && !alike.any(is_same) {
+            self.0.push(Record {
+                held,
+                ..Record::new(event)
+            });
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.0)
+    }
+}
