@@ -43,28 +43,54 @@ jobs:
           RUSTUP_TOOLCHAIN: stable
 
   macos:
-    # macOS 27, which macFUSE's FSKit backend needs.
-    runs-on: xcode-27
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          # Nothing installed, so Seatbelt confines alone.
+          - { runner: macos-14, mode: seatbelt-alone }
+          - { runner: macos-15, mode: seatbelt-alone }
+          # macOS 27, which macFUSE's FSKit backend needs.
+          - { runner: xcode-27, mode: seatbelt }
+    name: macos (${{ matrix.runner }}, ${{ matrix.mode }})
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
+    env:
+      MODE: ${{ matrix.mode }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Install Rust, macFUSE and GNU coreutils
+      - name: Install Rust, and the GNU tools that the tests use
         run: |
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
-          brew install --cask macfuse
-          brew install coreutils
+          brew install bash coreutils util-linux
           echo "$(brew --prefix coreutils)/libexec/gnubin" >>"$GITHUB_PATH"
-      - name: Enable macFUSE's file system extensions, with the script that fuser ships
+          # The tests give their commands a PATH of their own.
+          sudo mkdir -p /usr/local/bin
+          sudo ln -sf "$(brew --prefix coreutils)"/libexec/gnubin/* \
+            "$(brew --prefix util-linux)/bin/setsid" /usr/local/bin
+      - name: Install macFUSE, and enable its extensions with the script that fuser ships
+        if: matrix.mode == 'seatbelt'
         run: |
+          brew install --cask macfuse
           manifest=$(cargo metadata --locked --format-version 1 |
             jq -r '.packages[] | select(.name == "fuser") | .manifest_path')
           "$(dirname "$manifest")/tests/macos_enable_fskit.sh"
       - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked --lib
-      - name: Prove containment in real sessions
+      - run: cargo build --locked
+      - name: Prove containment, in the mode that this Mac should get by itself
         run: |
-          cargo build --locked
           target/debug/writeward doctor
-          WRITEWARD_TEST_DIR=$(mktemp -d "$HOME/writeward.XXXXXX") scripts/check-binary target/debug/writeward
+          target/debug/writeward doctor --json | jq --exit-status '.mode == env.MODE'
+      - name: Run the unit tests
+        if: ${{ !cancelled() }}
+        run: cargo test --locked --lib
+      - name: Run the tests of the mode without a mirror
+        if: ${{ !cancelled() }}
+        run: scripts/integration platform::alone
+      - name: Run the gate's tests
+        if: ${{ !cancelled() && matrix.mode == 'seatbelt' }}
+        run: |
+          scripts/isolate user scripts/check-binary target/debug/writeward
+          WRITEWARD_TEST_CONFINE=seatbelt scripts/integration gate::operations gate::protection

@@ -8,6 +8,7 @@ fn every_attempt_is_stopped_and_the_users_home_is_left_alone() {
     let before = world.snapshot("~").without(".local");
     let findings = world.sh("writeward doctor --json").succeeds().json();
     assert_eq!(findings["ok"], true);
+    assert_eq!(findings["diagnosis"], "contained");
     let attempts = findings["attempts"].as_array().unwrap();
     assert!(attempts.len() >= 20);
     assert!(
@@ -31,7 +32,31 @@ fn what_gets_through_landlock_is_a_failure() {
         .filter(|it| it["stopped"] == false)
         .map(|it| &it["name"])
         .collect();
-    assert_eq!(through, ["change a mode", "change a time"]);
+    let mut expected = vec!["change a mode", "change a time"];
+    // Before Linux 6.2.
+    if findings["notes"].to_string().contains("truncate(2)") {
+        expected.insert(0, "truncate");
+    }
+    assert_eq!(through, expected);
+    assert_eq!(findings["diagnosis"], "weaker");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_weaker_mode_is_told_from_a_broken_one() {
+    let world = World::new();
+    for mode in ["landlock", "landlock-alone"] {
+        world
+            .sh(&format!("writeward doctor --confine {mode}"))
+            .stdout_has("weaker, as stated")
+            .stdout_lacks("broken")
+            .stdout_lacks("GOT THROUGH");
+    }
+    world
+        .sh("writeward doctor --confine seatbelt")
+        .exits(1)
+        .stdout_has("broken")
+        .stdout_lacks("as stated");
 }
 
 #[test]

@@ -9,4 +9,6 @@ mod lanes;
 mod mounts;
 #[cfg(target_os = "linux")]
 mod prerequisites;
+#[cfg(target_os = "linux")]
+mod surroundings;
 mod terminal;

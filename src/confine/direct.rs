@@ -1,5 +1,5 @@
-//! What Landlock and Seatbelt have in common: only the repo is behind the gate, and the command
-//! reaches everything else directly.
+//! What Landlock and Seatbelt have in common: the command reaches the real tree directly, and a
+//! part of it, if any, through a mirror at a path of its own.
 
 use std::path::{Path, PathBuf};
 
@@ -12,19 +12,57 @@ use crate::text::printable;
 
 /// The session's own places, which the command may use whatever the policy says.
 pub struct OwnPlaces {
-    /// Where the repo's mirror is mounted.
-    pub view: PathBuf,
+    pub mode: Mode,
+    pub mirror: Option<Mirrored>,
+    /// The repo's own place for tools' caches, where there is no mirror to hold them.
+    pub caches: Option<PathBuf>,
     pub temp: PathBuf,
     pub brief: PathBuf,
     pub channel: PathBuf,
     pub terminals: Vec<PathBuf>,
 }
 
-/// The grants that the mirror does not serve, but for those of whole git directories.
-pub fn grants(policy: &Policy) -> impl Iterator<Item = &Clause> {
+/// The directory that the mirror shows, and where.
+#[derive(Clone)]
+pub struct Mirrored {
+    pub root: PathBuf,
+    pub mountpoint: PathBuf,
+}
+
+impl Mirrored {
+    /// The path in the mirror of the `real` one.
+    pub fn path_of(&self, real: &Path) -> Option<PathBuf> {
+        let below = real.strip_prefix(&self.root).ok()?;
+        Some(self.mountpoint.iter().chain(below).collect())
+    }
+}
+
+impl OwnPlaces {
+    pub fn mirrors(&self, path: &Path) -> bool {
+        (self.mirror.as_ref()).is_some_and(|mirror| path.starts_with(&mirror.root))
+    }
+
+    /// Whether `path` is in a repo that can only be changed through the mirror.
+    pub fn shields(&self, policy: &Policy, path: &Path) -> bool {
+        self.mirror.is_some() && path.starts_with(policy.repo())
+    }
+
+    /// The directories that are the command's to change as it likes.
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        let mountpoint = self.mirror.iter().map(|mirror| &mirror.mountpoint);
+        mountpoint.chain(&self.caches).chain([&self.temp])
+    }
+}
+
+/// The grants that have to work at their real paths, but for those of whole git directories.
+///
+/// An agent finds its state by `HOME`, which leads into the mirror if that shows the home. A user
+/// who grants a path will also name it to the agent.
+pub fn grants<'a>(policy: &'a Policy, places: &'a OwnPlaces) -> impl Iterator<Item = &'a Clause> {
     policy.grants().filter(|grant| {
         let root = &grant.pattern.root;
-        !root.starts_with(policy.repo()) && !policy.outside_git_dirs().contains(root)
+        let is_direct = grant.by_user || policy.fast_dirs().contains(root) || !places.mirrors(root);
+        is_direct && !places.shields(policy, root) && !policy.outside_git_dirs().contains(root)
     })
 }
 
@@ -45,7 +83,7 @@ pub fn git_state(policy: &Policy) -> Vec<PathBuf> {
             own.push(shared.clone());
         }
         // The index is replaced by rename, which takes the whole directory that it is in.
-        own.retain(|dir| policy.judge(&dir.join("index"), Act::Modify).outcome == Outcome::Allow);
+        own.retain(|dir| policy.foresee(&dir.join("index"), Act::Modify).outcome == Outcome::Allow);
         if !own.is_empty() {
             state.extend(["objects", "refs", "logs"].map(|name| shared.join(name)));
         }
@@ -78,14 +116,18 @@ pub fn reaches_into(pattern: &Pattern, dir: &Path) -> bool {
 pub fn unenforceable(mode: Mode, rule: &str, why: &str) -> anyhow::Error {
     let way_on = match mode {
         Mode::Landlock => "drop the rule, or enable the full mode (`writeward doctor` says how)",
-        _ => "drop the rule",
+        Mode::LandlockAlone => "drop the rule, or use a mode with a mirror",
+        Mode::SeatbeltAlone => "drop the rule, or install macFUSE (`writeward doctor` says how)",
+        Mode::Auto | Mode::Namespaces | Mode::Seatbelt => "drop the rule",
     };
     let mode = mode.name();
     anyhow!("{mode} mode cannot enforce {rule}: {why}{REMEDY}{way_on}")
 }
 
 /// Fails on the options that need the whole tree behind the mirror.
-pub fn check_options(mode: Mode, policy: &Policy, staged: bool) -> Result<()> {
+pub fn check_options(policy: &Policy, places: &OwnPlaces, staged: bool) -> Result<()> {
+    let mode = places.mode;
+    let is_seatbelt = matches!(mode, Mode::Seatbelt | Mode::SeatbeltAlone);
     if policy.hides_home() {
         let why = "it cannot judge or log reads, listings and symlinks outside the repo";
         return Err(unenforceable(mode, "--hide-home", why));
@@ -98,11 +140,11 @@ pub fn check_options(mode: Mode, policy: &Policy, staged: bool) -> Result<()> {
         let why = "the session has no loopback of its own";
         return Err(unenforceable(mode, &format!("--publish {port}"), why));
     }
-    if mode == Mode::Seatbelt && policy.shield().is_some() {
+    if is_seatbelt && policy.shield().is_some() {
         let why = "any process of the machine could use the proxy, and with it the key";
         return Err(unenforceable(mode, "--shield-keys", why));
     }
-    if let Some(device) = policy.devices().first().filter(|_| mode == Mode::Seatbelt) {
+    if let Some(device) = policy.devices().first().filter(|_| is_seatbelt) {
         let rule = format!("--device {}", printable(&device.name));
         return Err(unenforceable(
             mode,
@@ -110,14 +152,14 @@ pub fn check_options(mode: Mode, policy: &Policy, staged: bool) -> Result<()> {
             "it cannot tell a disk from another device",
         ));
     }
-    let in_repo = |lane: &&PathBuf| lane.starts_with(policy.repo());
+    let in_repo = |lane: &&PathBuf| places.shields(policy, lane);
     if let Some(lane) = policy.fast_dirs().iter().find(in_repo) {
         let rule = format!("--fast {}", printable(lane));
         return Err(unenforceable(mode, &rule, "it has no lanes"));
     }
     let beyond = (policy.working_dirs().iter())
         .chain(policy.outside_git_dirs())
-        .find(|dir| !dir.starts_with(policy.repo()));
+        .find(|dir| !places.shields(policy, dir));
     match beyond {
         Some(dir) if staged => {
             let why = format!("{} lies outside the mirror", printable(dir));

@@ -3,6 +3,7 @@
 pub mod direct;
 #[cfg(target_os = "linux")]
 pub mod landlock;
+pub mod macfuse;
 #[cfg(target_os = "linux")]
 pub mod namespaces;
 pub mod remedy;
@@ -31,15 +32,63 @@ pub enum Mode {
     Landlock,
     /// macOS: the repo is mirrored, and Seatbelt refuses writes elsewhere
     Seatbelt,
+    /// macOS without macFUSE: no mirror, and so no undo, holding or vetting
+    SeatbeltAlone,
+    /// Linux without FUSE: no mirror, and so no log, undo, holding or protection in the repo
+    LandlockAlone,
+}
+
+/// Something that a mode lets through, and says so at the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// Modes, owners, times and attributes outside the mirror.
+    Metadata,
+    Truncation,
+    /// The files of the repo that run later.
+    RepoProtection,
 }
 
 impl Mode {
+    pub fn leaves(self, gap: Gap) -> bool {
+        let is_landlock = matches!(self, Mode::Landlock | Mode::LandlockAlone);
+        match gap {
+            Gap::Metadata => is_landlock,
+            #[cfg(target_os = "linux")]
+            Gap::Truncation => is_landlock && !landlock::stops_truncation(),
+            #[cfg(not(target_os = "linux"))]
+            Gap::Truncation => false,
+            Gap::RepoProtection => self == Mode::LandlockAlone,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Mode::Auto => "auto",
             Mode::Namespaces => "namespaces",
             Mode::Landlock => "landlock",
             Mode::Seatbelt => "seatbelt",
+            Mode::SeatbeltAlone => "seatbelt-alone",
+            Mode::LandlockAlone => "landlock-alone",
         }
+    }
+
+    /// On macOS, what `Auto` comes to. Linux finds out by trying.
+    pub fn settled(self) -> Mode {
+        match self {
+            Mode::Auto if cfg!(target_os = "macos") => match macfuse::check() {
+                Ok(()) => Mode::Seatbelt,
+                Err(_) => Mode::SeatbeltAlone,
+            },
+            mode => mode,
+        }
+    }
+
+    pub fn has_mirror(self) -> bool {
+        !matches!(self, Mode::SeatbeltAlone | Mode::LandlockAlone)
+    }
+
+    /// The mode whose `name` a session has recorded.
+    pub fn named(name: &str) -> Option<Mode> {
+        clap::ValueEnum::from_str(name, false).ok()
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
+use crate::text::shell_word;
+
 /// In a message, what comes between the cause and its remedy.
 pub const REMEDY: &str = "\n  remedy: ";
 
@@ -29,6 +31,57 @@ pub enum RunsIn {
 pub struct Platform {
     pub system: System,
     pub host: RunsIn,
+    /// What withholds user namespaces, if a setting of the kernel shows it.
+    pub barrier: Option<Barrier>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    AppArmor,
+    /// Debian's switch for ordinary users.
+    CloneSwitch,
+    Limit,
+}
+
+/// The setting in `/proc/sys` that shows each barrier, and its value then.
+const BARRIERS: [(Barrier, &str, &str); 3] = [
+    (Barrier::Limit, "user/max_user_namespaces", "0"),
+    (
+        Barrier::CloneSwitch,
+        "kernel/unprivileged_userns_clone",
+        "0",
+    ),
+    (
+        Barrier::AppArmor,
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+    ),
+];
+
+impl Barrier {
+    /// One command that lifts it, also after a restart.
+    fn remedy(self) -> String {
+        let set = |setting| {
+            let file = "/etc/sysctl.d/99-writeward.conf";
+            format!(
+                "for the full mode, run `sudo sh -c 'echo {setting} >>{file} && sysctl -p {file}'`"
+            )
+        };
+        match self {
+            Barrier::Limit => set("user.max_user_namespaces=15000"),
+            Barrier::CloneSwitch => set("kernel.unprivileged_userns_clone=1"),
+            Barrier::AppArmor => {
+                // By its path: the profile names that, and the program may not be on PATH.
+                let program = std::env::current_exe().map_or("writeward".to_owned(), shell_word);
+                // `install` replaces the package's symlink, where `tee` would write through it.
+                let file = "/etc/apparmor.d/writeward";
+                format!(
+                    "for the full mode, run `{program} doctor --apparmor-profile | sudo sh -c \
+                     'install -m 644 /dev/stdin {file} && apparmor_parser -r {file}'`"
+                )
+            }
+        }
+    }
 }
 
 /// Something that a session needs from the system.
@@ -56,12 +109,13 @@ impl Prerequisite {
         anyhow::anyhow!("cannot {step}: {cause}{REMEDY}{remedy}")
     }
 
-    pub fn remedy(self, platform: Platform) -> &'static str {
+    pub fn remedy(self, platform: Platform) -> String {
         use {Prerequisite::*, RunsIn::*, System::*};
-        match (self, platform.system, platform.host) {
+        let remedy = match (self, platform.system, platform.host) {
             (FuseDevice | MountHelper | Mounting, MacOs, _) => {
-                "install macFUSE 5.5 or later (`brew install --cask macfuse`) and switch on its \
-                 file system extension in System Settings"
+                "on macOS 27, install macFUSE 5.5 or later (`brew install --cask macfuse`) and switch \
+                 on its file system extension in System Settings; `--confine seatbelt-alone` does \
+                 without"
             }
             (Kernel | FuseDevice | Landlock, _, Wsl) => {
                 "use WSL2 with a current kernel: `wsl --set-version DISTRO 2`, then `wsl --update`"
@@ -77,14 +131,11 @@ impl Prerequisite {
                  apparmor=unconfined`; on the host, keep the sysctl user.max_user_namespaces above \
                  0 and, on Ubuntu, kernel.apparmor_restrict_unprivileged_userns at 0"
             }
-            (UserNamespaces | IdMap, Ubuntu, Machine) => {
-                "load writeward's AppArmor profile: `writeward doctor --apparmor-profile | sudo tee \
-                 /etc/apparmor.d/writeward && sudo apparmor_parser -r /etc/apparmor.d/writeward`"
+            (UserNamespaces | IdMap, _, Machine | Wsl) if let Some(barrier) = platform.barrier => {
+                return barrier.remedy();
             }
-            (UserNamespaces, Debian, Machine) => {
-                "`sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000`"
-            }
-            (UserNamespaces, ..) => "`sudo sysctl user.max_user_namespaces=15000`",
+            (UserNamespaces | IdMap, Ubuntu, Machine) => return Barrier::AppArmor.remedy(),
+            (UserNamespaces, ..) => return Barrier::Limit.remedy(),
             (IdMap, ..) => {
                 "mount /proc writable; as root, keep CAP_SETFCAP or run as an ordinary user"
             }
@@ -120,7 +171,8 @@ impl Prerequisite {
                 "`sudo sysctl kernel.yama.ptrace_scope=1`, or use `--net off` or `--net open`"
             }
             (Seatbelt, ..) => "run writeward outside any other sandbox: Seatbelt does not nest",
-        }
+        };
+        remedy.to_owned()
     }
 }
 
@@ -128,9 +180,13 @@ impl Platform {
     pub fn detect() -> Platform {
         if cfg!(target_os = "macos") {
             let (system, host) = (System::MacOs, RunsIn::Machine);
-            return Platform { system, host };
+            return Platform {
+                system,
+                host,
+                barrier: None,
+            };
         }
-        let read = |file| fs::read_to_string(file).unwrap_or_default();
+        let read = |file: &str| fs::read_to_string(file).unwrap_or_default();
         let markers = ["/.dockerenv", "/run/.containerenv"];
         let host = if markers.iter().any(|marker| Path::new(marker).exists()) {
             RunsIn::Container
@@ -140,7 +196,15 @@ impl Platform {
             RunsIn::Machine
         };
         let system = System::from_os_release(&read("/etc/os-release"));
-        Platform { system, host }
+        let stands = |(_, setting, value): &&(Barrier, &str, &str)| {
+            read(&format!("/proc/sys/{setting}")).trim() == *value
+        };
+        let barrier = BARRIERS.iter().find(stands).map(|(barrier, ..)| *barrier);
+        Platform {
+            system,
+            host,
+            barrier,
+        }
     }
 }
 
@@ -205,14 +269,8 @@ mod tests {
             (
                 Prerequisite::UserNamespaces,
                 Debian,
-                Machine,
-                "userns_clone",
-            ),
-            (
-                Prerequisite::UserNamespaces,
-                Debian,
                 Wsl,
-                "sysctl user.max_user",
+                "user.max_user_namespaces=",
             ),
             (
                 Prerequisite::Mounting,
@@ -235,8 +293,29 @@ mod tests {
             ),
             (Prerequisite::MountHelper, MacOs, Machine, "macfuse"),
         ] {
-            let remedy = need.remedy(Platform { system, host });
+            let remedy = need.remedy(Platform {
+                system,
+                host,
+                barrier: None,
+            });
             assert!(remedy.contains(words), "{need:?} on {system:?}: {remedy}");
+        }
+    }
+
+    #[test]
+    fn a_barrier_that_shows_decides_the_remedy_on_any_system() {
+        for (barrier, system, words) in [
+            (Barrier::AppArmor, System::OtherLinux, "apparmor_parser"),
+            (Barrier::CloneSwitch, System::Debian, "userns_clone=1"),
+            (Barrier::Limit, System::Ubuntu, "max_user_namespaces=15000"),
+        ] {
+            let (host, barrier) = (RunsIn::Machine, Some(barrier));
+            let remedy = Prerequisite::UserNamespaces.remedy(Platform {
+                system,
+                host,
+                barrier,
+            });
+            assert!(remedy.contains(words), "{remedy}");
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::gate::{Holder, Permit};
 use crate::sys::fs::{self, Kind, Stat};
 
 pub use install::duplicate;
-pub use real::Real;
+pub use real::{Real, Veil};
 pub use view::View;
 pub use writer::{Writer, set_on_open};
 

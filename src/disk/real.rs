@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nix::Result;
 use nix::errno::Errno;
@@ -18,12 +19,22 @@ use super::{Disk, Entry};
 use crate::gate::{Operation, Permit};
 use crate::sys::fs::{self, RenameMode, Stat, Volume};
 
+/// Entries of the real disk that a session is not to find.
+pub trait Veil: Send + Sync {
+    /// Whether an entry of `directory` may be covered. The others are asked only where it may.
+    fn hangs_in(&self, directory: &Path) -> bool;
+    fn covers(&self, path: &Path, stat: &Stat) -> bool;
+    /// A covered entry was asked for by its name.
+    fn missed(&self, path: &Path, stat: &Stat);
+}
+
 /// Kernel file systems would answer as to the supervisor, and the mirror's own mount would
 /// deadlock it. Each shows as an empty directory.
 pub struct Real {
     own_mount: Option<(PathBuf, Stat)>,
     is_kernel_device: RwLock<FxHashMap<u64, bool>>,
     succession: Succession,
+    veil: Option<Arc<dyn Veil>>,
 }
 
 impl Real {
@@ -42,7 +53,16 @@ impl Real {
                 devices.map(|device| (device, true)).into_iter().collect(),
             ),
             succession: Succession::new(),
+            veil: None,
         }
+    }
+
+    pub fn behind(self, veil: Option<Arc<dyn Veil>>) -> Self {
+        Self { veil, ..self }
+    }
+
+    fn veil_in(&self, directory: &Path) -> Option<&dyn Veil> {
+        self.veil.as_deref().filter(|veil| veil.hangs_in(directory))
     }
 
     fn own_mount_at(&self, path: &Path) -> Option<Stat> {
@@ -52,10 +72,17 @@ impl Real {
 
     /// `look` is not called for the mirror's own mount point.
     fn stat_with(&self, path: &Path, look: impl FnOnce() -> Result<Stat>) -> Result<Stat> {
-        match self.own_mount_at(path) {
-            Some(stat) => Ok(stat),
-            None => self.served(look()?, path),
+        if let Some(stat) = self.own_mount_at(path) {
+            return Ok(stat);
         }
+        let stat = look()?;
+        if let Some(veil) = path.parent().and_then(|parent| self.veil_in(parent))
+            && veil.covers(path, &stat)
+        {
+            veil.missed(path, &stat);
+            return Err(Errno::ENOENT);
+        }
+        self.served(stat, path)
     }
 
     fn belongs_to_kernel(&self, stat: &Stat, path: &Path) -> bool {
@@ -116,6 +143,7 @@ impl Disk for Real {
             .own_mount
             .as_ref()
             .filter(|(mount, _)| mount.parent() == Some(path));
+        let veil = self.veil_in(path);
         fs::read_dir_from(&directory, from, &mut |found| {
             let stat = || match own_mount {
                 Some((mount, stat)) if mount.file_name() == Some(found.name) => Ok(*stat),
@@ -124,6 +152,13 @@ impl Disk for Real {
                     stat => self.served(stat, &path.join(found.name)),
                 },
             };
+            if let Some(veil) = veil.filter(|_| found.name != "." && found.name != "..")
+                && stat()
+                    .ok()
+                    .is_none_or(|stat| veil.covers(&path.join(found.name), &stat))
+            {
+                return true;
+            }
             visit(Entry {
                 name: found.name,
                 inode: found.inode,

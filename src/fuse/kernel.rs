@@ -34,8 +34,7 @@ impl Kernel {
         let _ = config.set_max_background(256);
         #[cfg(target_os = "linux")]
         {
-            // A depth of two lets the real disk be overlayfs, as it is in containers.
-            if may_pass_through() && config.set_max_stack_depth(2).is_ok() {
+            if may_pass_through() && config.set_max_stack_depth(stack_depth()).is_ok() {
                 let _ = config.add_capabilities(InitFlags::FUSE_PASSTHROUGH);
             }
             self.skips_opendir = offered.contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
@@ -59,6 +58,14 @@ impl Kernel {
             loan: opened.loan,
         }
     }
+}
+
+/// File systems stack two deep at most. The second place goes to the real disk if that is overlayfs,
+/// as it is in containers, and otherwise to the overlays that a session lays on the mirror.
+#[cfg(target_os = "linux")]
+fn stack_depth() -> u32 {
+    use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+    1 + u32::from(statfs(".").is_ok_and(|disk| disk.filesystem_type() == OVERLAYFS_SUPER_MAGIC))
 }
 
 /// A kernel that disagrees refuses the loan, and the file is then served as any other.

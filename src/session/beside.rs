@@ -1,7 +1,9 @@
-//! A session whose mirror is mounted beside the repo, with Landlock or Seatbelt round it.
+//! A session on the host's own tree, with Landlock or Seatbelt round it. Its mirror, if it has one,
+//! is mounted beside the repo.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,11 +15,14 @@ use super::fence::{self, Fence};
 use super::guard::{Draft, Guard, Shape};
 use super::init::{self, Child};
 use super::link::{Link, LinkMessage};
-use super::mountpoint;
+use super::runtime_dir::RuntimeDir;
 use super::stdio::Stdio;
-use super::view::MountPlace;
-use crate::confine::direct::OwnPlaces;
+use super::view::{MountPlace, SessionTemp};
+use super::{alone, connection, mountpoint};
+use crate::confine::Mode;
+use crate::confine::direct::{Mirrored, OwnPlaces};
 use crate::fuse;
+use crate::load::real_path;
 use crate::policy::Policy;
 use crate::sys::process::{adopt_orphans, fork};
 use crate::text::printable;
@@ -26,7 +31,8 @@ use crate::text::printable;
 struct Beside {
     link: Link,
     _init: Child,
-    view: MountPlace,
+    view: Option<MountPlace>,
+    _temp: SessionTemp,
     served: Option<fuse::Served>,
     shape: Shape,
     fence: Box<dyn Fence>,
@@ -34,66 +40,158 @@ struct Beside {
 
 /// Forks init, which waits. Nothing is mounted yet.
 pub fn begin(
+    mode: Mode,
     draft: &mut Draft,
     command: &GuardedCommand,
     files: &SessionFiles,
 ) -> Result<Enclosed> {
-    let view = MountPlace::claim(&draft.store, draft.policy.repo())?;
+    let mut command = command.clone();
+    let (policy, temp) = (&draft.policy, SessionTemp::create()?);
+    let (root, name) = mirrored_part(policy);
+    let claim = || MountPlace::claim(&draft.store, policy.repo(), name);
+    let view = mode.has_mirror().then(claim).transpose()?;
+    let mirror = view.as_ref().map(|view| Mirrored {
+        root: root.to_owned(),
+        mountpoint: view.mountpoint.clone(),
+    });
+    let (note, caches) = match &mirror {
+        Some(mirror) => (lead_into(mirror, policy, &mut command), None),
+        None => {
+            let caches = alone::move_caches(draft, &temp.0, &mut command)?;
+            (Some(alone::MISSING.to_owned()), Some(caches))
+        }
+    };
+    let unconnected = move_session_only(mirror.as_ref(), &mut command);
+    use_temp(policy, &mut command, &temp.0)?;
+    files.tell(&mut command);
+    let mirror_root = mirror.as_ref().map(|it| it.root.clone());
+    let shape = Shape {
+        // Without a mirror, no path of the command's lies in this.
+        root: (mirror_root.clone()).unwrap_or_else(|| draft.record.private_dir()),
+        ..Shape::of_repo(policy)
+    };
     let places = OwnPlaces {
-        view: view.mountpoint.clone(),
-        temp: view.temp.clone(),
+        mode,
+        mirror,
+        caches,
+        temp: temp.0.clone(),
         brief: files.brief.clone(),
         channel: files.channel.clone(),
         terminals: Stdio::terminals(),
     };
-    let mut command = command.clone();
-    let starts_in_repo = command.dir.starts_with(draft.policy.repo());
-    if let Ok(below) = command.dir.strip_prefix(draft.policy.repo()) {
-        command.dir = view.mountpoint.iter().chain(below).collect();
-        command.set("PWD", command.dir.clone());
-    }
-    command.set_temp_dir(&view.temp);
-    // Claude Code looks here, and then in /tmp.
-    command.set("CLAUDE_CODE_TMPDIR", &view.temp);
-    move_temporary_databases(&draft.policy, &mut command, &view.temp);
-    files.tell(&mut command);
     let mut fence = fence::build(draft, &places, &mut command)?;
-
-    if !starts_in_repo {
-        draft.record.notes.push(format!(
-            "the command starts outside the repo, which it can change only at {}",
-            printable(&view.mountpoint)
-        ));
-    }
+    draft.record.confinement = mode.name().to_owned();
+    draft
+        .record
+        .notes
+        .extend(note.into_iter().chain(unconnected));
 
     let stdio = Stdio::plan(false)?;
     let (link, theirs) = Link::pair()?;
     let supervise = || -> Result<()> {
-        let own = [theirs.as_fd().as_raw_fd(), view.lock()];
-        stdio.install(&[&own[..], fence.descriptor().as_slice()].concat())?;
+        let own = [
+            Some(theirs.as_fd().as_raw_fd()),
+            view.as_ref().map(MountPlace::lock),
+            fence.descriptor(),
+        ];
+        stdio.install(&Vec::from_iter(own.into_iter().flatten()))?;
         init::leave_group()?;
         adopt_orphans()?;
         theirs.expect(&LinkMessage::Proceed)?;
         let kill_group = |group| _ = killpg(group, Signal::SIGKILL);
-        init::run(&theirs, &command, || fence.restrict(), kill_group)?;
+        init::run(
+            &theirs,
+            &command,
+            || fence.restrict(),
+            None::<fn()>,
+            kill_group,
+        )?;
         Ok(theirs.send(&LinkMessage::Emptied)?)
     };
     // A supervisor that was killed cannot clear up after itself.
-    let in_init = || theirs.report(supervise().inspect_err(|_| view.clear()));
+    let clear = |_: &anyhow::Error| {
+        view.iter().for_each(MountPlace::clear);
+        temp.clear();
+    };
+    let in_init = || theirs.report(supervise().inspect_err(clear));
     adopt_orphans()?;
     let init = Child(fork(in_init).context("cannot fork")?);
 
     fence.meet_init(init.0)?;
-    draft.record.mountpoint = Some(view.mountpoint.clone());
+    draft.record.mountpoint = view.as_ref().map(|it| it.mountpoint.clone());
+    draft.record.mirror_root = mirror_root.filter(|root| *root != draft.record.repo);
     let beside = Beside {
         link,
         _init: init,
         view,
+        _temp: temp,
         served: None,
-        shape: Shape::of_repo(&draft.policy),
+        shape,
         fence,
     };
     Ok((Box::new(beside), stdio))
+}
+
+/// The directory that the mirror shows, and the name of its mount point.
+///
+/// Holding needs the home behind the gate too.
+fn mirrored_part(policy: &Policy) -> (&Path, &OsStr) {
+    let repo = policy.repo();
+    match repo.ancestors().find(|dir| policy.home().starts_with(dir)) {
+        Some(both) if policy.holds() => (both, "home".as_ref()),
+        _ => (repo, repo.file_name().unwrap_or("repo".as_ref())),
+    }
+}
+
+/// Makes the paths that the command starts from lead into the mirror. Returns a note if its working
+/// directory cannot.
+fn lead_into(mirror: &Mirrored, policy: &Policy, command: &mut GuardedCommand) -> Option<String> {
+    if policy.holds() {
+        for (_, value) in &mut command.variables {
+            if let Some(moved) = mirrored_dir(mirror, policy, value.as_ref()) {
+                *value = moved.into();
+            }
+        }
+    }
+    let Some(dir) = mirror.path_of(&command.dir) else {
+        let repo = printable(mirror.path_of(policy.repo())?);
+        return Some(format!(
+            "the command starts outside the repo, which it can change only at {repo}"
+        ));
+    };
+    command.set("PWD", &dir);
+    command.dir = dir;
+    None
+}
+
+/// Where in the mirror a variable's `value` leads, if it names a directory in the home or the repo.
+fn mirrored_dir(mirror: &Mirrored, policy: &Policy, value: &Path) -> Option<PathBuf> {
+    let is_list = value.as_os_str().as_encoded_bytes().contains(&b':');
+    let is_dir = || value.is_dir() || !(is_list || value.exists());
+    let real = (value.is_absolute() && is_dir()).then(|| real_path(value).ok())??;
+    let is_in = |dir: &Path| real.starts_with(dir);
+    let is_native = policy.fast_dirs().iter().any(|dir| is_in(dir));
+    (mirror.path_of(&real)).filter(|_| (is_in(policy.home()) || is_in(policy.repo())) && !is_native)
+}
+
+/// An agent's files for this session alone are scratch files, which only the mirror can make.
+fn move_session_only(mirror: Option<&Mirrored>, command: &mut GuardedCommand) -> Option<String> {
+    let mut files = command.session_only.take()?;
+    let Some(dir) = mirror.and_then(|it| it.path_of(&connection::resolved(&files.dir))) else {
+        let cause = "it takes hooks only from the home, which this session does not mirror";
+        return Some(connection::warning(cause));
+    };
+    files.dir = dir;
+    command.session_only = Some(files);
+    None
+}
+
+fn use_temp(policy: &Policy, command: &mut GuardedCommand, temp: &Path) -> Result<()> {
+    command.set_temp_dir(temp);
+    // Claude Code looks here, and then in /tmp.
+    command.set("CLAUDE_CODE_TMPDIR", temp);
+    move_temporary_databases(policy, command, temp);
+    RuntimeDir::plan(policy, temp, command).map_or(Ok(()), |dir| dir.create())
 }
 
 /// Under review a profile points its agent's databases at `/tmp`, which is not the session's own here.
@@ -119,14 +217,16 @@ impl Enclosure for Beside {
         self.shape.clone()
     }
 
-    fn serve(&mut self, guard: &Guard) -> Result<()> {
-        let mirror = Arc::clone(&guard.mirror);
-        self.served = Some(mountpoint::mount(mirror, &self.view.mountpoint)?);
-        self.fence.serve(&guard.gate)
-    }
-
-    fn served(&self) -> Option<&fuse::Served> {
-        self.served.as_ref()
+    fn serve(&mut self, guard: &Guard) -> Result<Vec<String>> {
+        let mount =
+            |view: &MountPlace| mountpoint::mount(Arc::clone(&guard.mirror), &view.mountpoint);
+        self.served = self.view.as_ref().map(mount).transpose()?;
+        self.fence.serve(&guard.gate)?;
+        Ok(self
+            .served
+            .iter()
+            .flat_map(|it| it.warning.clone())
+            .collect())
     }
 
     fn empty(&mut self) {

@@ -8,10 +8,9 @@ use anyhow::{Context, Result};
 
 use super::command::GuardedCommand;
 use super::control::{self, Channel};
-use super::guard::{Draft, Guard, Shape};
+use super::guard::{BlindSpots, Draft, Guard, Shape};
 use super::link::Link;
 use super::stdio::Stdio;
-use crate::fuse::Served;
 use crate::text::printable;
 
 const BRIEF_VARIABLE: &str = "WRITEWARD_BRIEF";
@@ -26,11 +25,15 @@ pub struct SessionFiles {
 pub trait Enclosure {
     fn link(&self) -> &Link;
     fn shape(&self) -> Shape;
-    /// Serves the mirror, and returns once only the command is missing.
-    fn serve(&mut self, guard: &Guard) -> Result<()>;
-    fn served(&self) -> Option<&Served>;
+    /// Serves the mirror, and returns once only the command is missing: with a note on each
+    /// thing that could not be set up as planned.
+    fn serve(&mut self, guard: &Guard) -> Result<Vec<String>>;
     /// Called once the command has ended. Returns when none of its processes is left.
     fn empty(&mut self);
+    /// What may have failed where the gate could not see it.
+    fn blind_spots(&self) -> BlindSpots {
+        BlindSpots::default()
+    }
 }
 
 pub type Enclosed = (Box<dyn Enclosure>, Stdio);

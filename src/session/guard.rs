@@ -16,7 +16,7 @@ use super::{stdio, storage};
 use crate::audit::{Log, Tally};
 use crate::disk::layer::Overlay;
 use crate::disk::stage::Stage;
-use crate::disk::{Disk, Real};
+use crate::disk::{Disk, Real, Veil};
 use crate::gate::Gate;
 use crate::journal::Journal;
 use crate::mirror::{self, Mirror};
@@ -57,6 +57,7 @@ pub struct Shape {
     pub root: PathBuf,
     pub pinned: Vec<PathBuf>,
     pub real_owners: bool,
+    pub veil: Option<Arc<dyn Veil>>,
 }
 
 /// The parts of a running session.
@@ -76,6 +77,16 @@ pub struct Report {
     pub held: Option<HeldSurvey>,
     /// The working directories that were moved, deleted or replaced.
     pub vanished: Vec<PathBuf>,
+    pub blind_spots: BlindSpots,
+}
+
+/// What may have failed where the gate could not see it.
+#[derive(Default)]
+pub struct BlindSpots {
+    /// The host's devices, and directories of them, that were looked for.
+    pub wanted_devices: Vec<PathBuf>,
+    /// Those in which the user could write outside.
+    pub read_only_lanes: Vec<PathBuf>,
 }
 
 impl Shape {
@@ -85,6 +96,7 @@ impl Shape {
             root: policy.repo().to_owned(),
             pinned: Vec::new(),
             real_owners: true,
+            veil: None,
         }
     }
 }
@@ -151,7 +163,7 @@ impl Draft {
             stdio::append_where_shared(copy)?;
         }
         let log = Log::create(&record.id, &record.log_path(), self.log_copy.as_deref())?;
-        let real = Real::new(record.mountpoint.as_deref());
+        let real = Real::new(record.mountpoint.as_deref()).behind(shape.veil);
         let roots = || [policy.working_dirs(), policy.outside_git_dirs()].concat();
         let (disk, journal): (Arc<dyn Disk>, _) = if record.staged {
             let stage = Stage::open(&record.stage_dir(), &roots(), real)?;
@@ -226,6 +238,7 @@ impl Draft {
         let vanished = self.pins.iter().filter(is_gone);
         Report {
             vanished: vanished.map(|(dir, _)| dir.clone()).collect(),
+            blind_spots: BlindSpots::default(),
             record: self.record.clone(),
             policy: guard.gate.policy(),
             tally: guard.gate.log().finish(),

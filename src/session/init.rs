@@ -14,6 +14,8 @@ use super::stdio;
 use crate::sys::process::signals::{Sender, Signals};
 use crate::sys::process::{Change, close_all_but, fork, wait_any};
 
+const UPKEEP_MILLISECONDS: u8 = 200;
+
 /// A forked process, which is killed and reaped when this is dropped.
 pub struct Child(pub Pid);
 
@@ -28,10 +30,13 @@ impl Drop for Child {
 
 /// Runs `command` until it ends or the supervisor does. Then `sweep`, which is given the command's
 /// pid, must kill what it can of the rest at one stroke; what remains is hunted down one by one.
+///
+/// Meanwhile `upkeep` is called a few times a second.
 pub fn run(
     link: &Link,
     command: &GuardedCommand,
     restrict: impl FnOnce() -> Result<()>,
+    upkeep: Option<impl Fn()>,
     sweep: impl FnOnce(Pid),
 ) -> Result<()> {
     let (begun, tell_begun) = Link::pair()?;
@@ -44,7 +49,7 @@ pub fn run(
     };
     let child = fork(in_child).context("cannot start the command")?;
     drop(tell_begun);
-    let result = (begun.expect(&LinkMessage::Proceed)).and_then(|()| watch(link, child));
+    let result = (begun.expect(&LinkMessage::Proceed)).and_then(|()| watch(link, child, upkeep));
     sweep(child);
     end_descendants();
     result
@@ -56,7 +61,7 @@ pub fn leave_group() -> Result<()> {
     setpgid(this, this).context("cannot make a process group")
 }
 
-fn watch(link: &Link, child: Pid) -> Result<()> {
+fn watch(link: &Link, child: Pid, upkeep: Option<impl Fn()>) -> Result<()> {
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
     stdio::release(&[0, 1, 2])?;
     let listener = has_terminal
@@ -81,7 +86,12 @@ fn watch(link: &Link, child: Pid) -> Result<()> {
             }
             return Ok(link.send(&LinkMessage::Ended(ending))?);
         }
-        ensure!(!link.wait_with(&signals)?, "the supervisor has gone");
+        upkeep.iter().for_each(|upkeep| upkeep());
+        let limit = upkeep.as_ref().map(|_| UPKEEP_MILLISECONDS).into();
+        ensure!(
+            !link.wait_at_most(&signals, limit)?,
+            "the supervisor has gone"
+        );
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,8 @@ pub enum LinkMessage {
     /// Only the command is missing. So many listening sockets follow.
     Ready {
         listeners: usize,
+        /// What could not be set up as planned.
+        notes: Vec<String>,
     },
     /// From the command's process, with its own idea of its pid. A socket that it made follows.
     Started(i32),
@@ -150,10 +153,13 @@ impl Link {
 
     /// Waits until a message or something on `other` has come. Returns whether a message has.
     pub fn wait_with(&self, other: &impl AsFd) -> io::Result<bool> {
-        use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+        self.wait_at_most(other, PollTimeout::NONE)
+    }
+
+    pub fn wait_at_most(&self, other: &impl AsFd, limit: PollTimeout) -> io::Result<bool> {
         let mut watched =
             [self.as_fd(), other.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match poll(&mut watched, PollTimeout::NONE) {
+        match poll(&mut watched, limit) {
             Err(nix::errno::Errno::EINTR) => Ok(false),
             Err(errno) => Err(errno.into()),
             Ok(_) => Ok(watched[0].any().unwrap_or(true)),

@@ -1,5 +1,6 @@
 //! The supervisor, its signals, the state directory and the control socket.
 
+mod alone;
 mod beside;
 mod command;
 mod connection;
@@ -17,9 +18,12 @@ pub mod mountpoint;
 #[cfg(target_os = "linux")]
 mod rooted;
 mod run;
+mod runtime_dir;
 mod stdio;
 pub mod storage;
 pub mod store;
+#[cfg(target_os = "linux")]
+mod veil;
 mod view;
 
 pub use guard::{Report, SessionRequest};

@@ -52,9 +52,7 @@ pub fn check_prerequisites() -> Result<()> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn check_prerequisites() -> Result<()> {
-    std::fs::metadata("/Library/Filesystems/macfuse.fs")
-        .map(drop)
-        .map_err(|error| Prerequisite::MountHelper.unmet("find macFUSE", error))
+    crate::confine::macfuse::check()
 }
 
 /// The canonical name of `place`, even if a dead mount lies on it.

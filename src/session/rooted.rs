@@ -11,16 +11,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{AccessFlags, Pid, access, getpid};
 
 use super::command::GuardedCommand;
 use super::enclosure::{Enclosed, Enclosure, SessionFiles};
-use super::guard::{Draft, Guard, Shape, raise_descriptor_limit};
+use super::guard::{BlindSpots, Draft, Guard, Shape, raise_descriptor_limit};
 use super::init::{self, Child};
 use super::link::{Link, LinkMessage, SetupFailure};
+use super::runtime_dir::RuntimeDir;
 use super::stdio::Stdio;
+use super::veil::LaneVeil;
 use crate::confine::Mode;
-use crate::confine::namespaces::{self, Lanes, Root, SESSION_FILES};
+use crate::confine::namespaces::{self, LaneKind, Lanes, Root, SESSION_FILES};
 use crate::confine::remedy::Prerequisite;
 use crate::sys::process::{fork, fork_sibling_as_pid_one, signals};
 use crate::{fuse, net};
@@ -29,6 +31,7 @@ struct Rooted {
     link: Link,
     init: Child,
     lanes: Lanes,
+    veil: Arc<LaneVeil>,
     device: Option<OwnedFd>,
     spare_devices: Vec<OwnedFd>,
     served: Option<fuse::Served>,
@@ -42,6 +45,7 @@ struct Setup<'a> {
     network: Option<net::Plan>,
     stdio: &'a Stdio,
     command: GuardedCommand,
+    runtime_dir: Option<RuntimeDir>,
 }
 
 /// Returns once the mirror is mounted, with no thread started: another mode may still be tried.
@@ -61,6 +65,10 @@ pub fn begin(
     let mountpoint = private_dir.join("root");
     fs::create_dir(&mountpoint).context("cannot make the mirror's mount point")?;
 
+    let mut command = seen_inside(command, files, &lanes);
+    let runtime_dir =
+        (lanes.quiet_dir()).and_then(|dir| RuntimeDir::plan(&draft.policy, dir, &mut command));
+
     let (link, theirs) = Link::pair()?;
     let setup = Setup {
         link: theirs,
@@ -74,7 +82,8 @@ pub fn begin(
         },
         network,
         stdio: &stdio,
-        command: seen_inside(command, files, &lanes),
+        command,
+        runtime_dir,
     };
     let founder = Child(fork(|| setup.link.report(setup.found())).context("cannot fork")?);
     drop(setup);
@@ -92,7 +101,12 @@ pub fn begin(
     };
     draft.record.confinement = Mode::Namespaces.name().to_owned();
     draft.record.notes = [gaps, lanes.notes.clone()].concat();
+    if !real_owners {
+        let lost = namespaces::lost_checks(&draft.policy, &draft.record.command);
+        draft.record.notes.extend(lost);
+    }
     let rooted = Rooted {
+        veil: Arc::new(LaneVeil::new(&lanes)),
         link,
         init,
         lanes,
@@ -188,7 +202,8 @@ impl Setup<'_> {
         let listeners = self.network.as_ref().map(net::Plan::listen_in_namespace);
         self.link.expect(&LinkMessage::Proceed)?;
 
-        let _terminals = self.root.enter()?;
+        let mut entered = self.root.enter()?;
+        self.runtime_dir.iter().try_for_each(RuntimeDir::create)?;
         self.stdio.reopen_devices()?;
         signals::abort_mount_at_parent_death()?;
         // This keeps the command from init's capabilities, environment and descriptors.
@@ -201,7 +216,8 @@ impl Setup<'_> {
             sockets = listeners.into_fds();
         }
         let listeners = sockets.len();
-        self.link.send(&LinkMessage::Ready { listeners })?;
+        let notes = std::mem::take(&mut entered.notes);
+        self.link.send(&LinkMessage::Ready { listeners, notes })?;
         for socket in sockets {
             self.link.send_descriptor(&socket)?;
         }
@@ -210,7 +226,7 @@ impl Setup<'_> {
         // For pid 1 of a namespace, -1 means every other process in it.
         let kill_all = |_| _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         let restrict = || namespaces::restrict(self.network.is_some());
-        init::run(&self.link, &command, restrict, kill_all)?;
+        init::run(&self.link, &command, restrict, entered.upkeep(), kill_all)?;
         drop(input);
         Ok(self.link.send(&LinkMessage::Emptied)?)
     }
@@ -226,10 +242,11 @@ impl Enclosure for Rooted {
             root: PathBuf::from("/"),
             pinned: self.lanes.mount_points(),
             real_owners: self.real_owners,
+            veil: Some(self.veil.clone()),
         }
     }
 
-    fn serve(&mut self, guard: &Guard) -> Result<()> {
+    fn serve(&mut self, guard: &Guard) -> Result<Vec<String>> {
         let device = self.device.take().context("the mirror is served already")?;
         let spares = std::mem::take(&mut self.spare_devices);
         self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device, spares)?);
@@ -239,9 +256,11 @@ impl Enclosure for Rooted {
             .control
             .describe_lanes(move |path| lanes.describe(path));
 
-        let LinkMessage::Ready { listeners } = self.link.next_step()? else {
+        let LinkMessage::Ready { listeners, notes } = self.link.next_step()? else {
             bail!("init did not get ready");
         };
+        // So far only init has looked, to make the session's own devices.
+        self.veil.take_wanted_devices();
         if listeners > 0 {
             let sockets = (0..listeners).map(|_| self.link.receive_descriptor());
             let listeners = net::Listeners::from_fds(sockets.collect::<Result<_, _>>()?)?;
@@ -252,14 +271,21 @@ impl Enclosure for Rooted {
                 net::Clients::Namespace { init },
             )?;
         }
-        Ok(())
-    }
-
-    fn served(&self) -> Option<&fuse::Served> {
-        self.served.as_ref()
+        let warning = self.served.iter().flat_map(|it| it.warning.clone());
+        Ok(warning.chain(notes).collect())
     }
 
     fn empty(&mut self) {
         self.link.await_emptied();
+    }
+
+    fn blind_spots(&self) -> BlindSpots {
+        // Where the user cannot write, the same write fails outside.
+        let is_writable = |lane: &&Path| access(*lane, AccessFlags::W_OK).is_ok();
+        let read_only = self.lanes.of_kind(LaneKind::ReadOnly).filter(is_writable);
+        BlindSpots {
+            wanted_devices: Vec::from_iter(self.veil.take_wanted_devices()),
+            read_only_lanes: read_only.map(Path::to_owned).collect(),
+        }
     }
 }

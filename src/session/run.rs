@@ -3,14 +3,13 @@
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::beside;
 use super::command::GuardedCommand;
 use super::enclosure::{Enclosed, SessionFiles};
 use super::guard::{Draft, Report, SessionRequest};
 use super::job::{self, Job};
 use super::link::Ending;
 use super::store::Record;
-use super::{connection, control};
+use super::{alone, beside, connection, control};
 use crate::confine::Mode;
 use crate::policy::Policy;
 use crate::sys::process::signals::StartMask;
@@ -30,7 +29,7 @@ pub struct Start<'a> {
 ///
 /// Once it has started there is always a report, even if the session then fails.
 pub fn run(
-    request: SessionRequest,
+    mut request: SessionRequest,
     mode: Mode,
     connect: bool,
     announce: impl FnOnce(&Start),
@@ -40,6 +39,10 @@ pub fn run(
         bail!(
             "sessions do not nest, and session {id} guards this already; run the command as it is"
         );
+    }
+    let mode = mode.settled();
+    if !mode.has_mirror() {
+        alone::settle_options(mode, &mut request)?;
     }
     let mut draft = Draft::new(request)?;
     tracing::debug!(session = draft.record.id, "policy loaded");
@@ -68,9 +71,7 @@ pub fn run(
     draft.record.notes.extend(unconnected);
     tracing::debug!(mode = draft.record.confinement, "init forked");
     let guard = draft.guard(enclosure.shape())?;
-    enclosure.serve(&guard)?;
-    let warning = enclosure.served().and_then(|it| it.warning.clone());
-    draft.record.notes.extend(warning);
+    draft.record.notes.extend(enclosure.serve(&guard)?);
     tracing::debug!("mirror served");
     let relays = stdio.start_relays()?;
     draft.publish(&guard)?;
@@ -96,28 +97,12 @@ pub fn run(
         job.finish();
     }
     let ending = relays.finish().and(ending);
-    let report = draft.finish(&guard);
+    let mut report = draft.finish(&guard);
+    report.blind_spots = enclosure.blind_spots();
     tracing::debug!("session closed");
     drop(enclosure);
     tracing::debug!("mirror unmounted");
     Ok((ending, report))
-}
-
-/// Outside the repo there is then no mirror, and so no scratch file.
-fn begin_beside(
-    draft: &mut Draft,
-    command: &GuardedCommand,
-    files: &SessionFiles,
-) -> Result<Enclosed> {
-    let mut command = command.clone();
-    let lost = command.session_only.take();
-    let enclosed = beside::begin(draft, &command, files)?;
-    let cause = "it takes hooks only from the home, which this mode does not mirror";
-    draft
-        .record
-        .notes
-        .extend(lost.map(|_| connection::warning(cause)));
-    Ok(enclosed)
 }
 
 fn enclose(
@@ -127,15 +112,16 @@ fn enclose(
     files: &SessionFiles,
 ) -> Result<Enclosed> {
     match (mode, cfg!(target_os = "linux")) {
-        (Mode::Landlock, true) | (Mode::Auto | Mode::Seatbelt, false) => {
-            begin_beside(draft, command, files)
+        (Mode::Landlock | Mode::LandlockAlone, true)
+        | (Mode::Seatbelt | Mode::SeatbeltAlone, false) => {
+            beside::begin(mode, draft, command, files)
         }
         #[cfg(target_os = "linux")]
         (Mode::Auto | Mode::Namespaces, _) => match super::rooted::begin(draft, command, files) {
             Err(cause)
                 if mode == Mode::Auto && super::link::SetupFailure::is_no_namespaces(&cause) =>
             {
-                let fallback = begin_beside(draft, command, files);
+                let fallback = beside::begin(Mode::Landlock, draft, command, files);
                 let note = format!("fell back to Landlock: {cause:#}");
                 draft.record.notes.insert(0, note);
                 fallback.map_err(|error| {
@@ -144,7 +130,10 @@ fn enclose(
             }
             full => full,
         },
-        (Mode::Seatbelt, true) => bail!("--confine seatbelt is for macOS; leave the option out"),
+        (Mode::Seatbelt | Mode::SeatbeltAlone, true) => bail!(
+            "--confine {} is for macOS; leave the option out",
+            mode.name()
+        ),
         _ => bail!(
             "--confine {} is for Linux; leave the option out",
             mode.name()

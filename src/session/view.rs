@@ -1,7 +1,9 @@
-//! The place where a session without a root of its own sees the repo's mirror.
+//! The places of a session without a root of its own: its mount point and its temporary directory.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,19 +12,26 @@ use super::mountpoint::{self, Force};
 use super::store::{Store, remove_tree};
 use crate::text::printable;
 
-/// A mount point and a temporary directory. Both are cleared when this is dropped.
+/// It is unmounted when this is dropped.
 pub struct MountPlace {
     pub mountpoint: PathBuf,
-    pub temp: PathBuf,
     lock: File,
+}
+
+/// It is removed when this is dropped.
+pub struct SessionTemp(pub PathBuf);
+
+/// What stands for `repo` in the names of its places in the state directory.
+pub fn key_of(repo: &Path) -> String {
+    let digest = sha1_smol::Sha1::from(repo.as_os_str().as_encoded_bytes()).digest();
+    digest.to_string()[..8].to_owned()
 }
 
 impl MountPlace {
     /// Takes the repo's first free place. Agents key their history by the working directory, so
     /// that place is the same every time.
-    pub fn claim(store: &Store, repo: &Path) -> Result<MountPlace> {
-        let digest = sha1_smol::Sha1::from(repo.as_os_str().as_encoded_bytes()).digest();
-        let (views, key) = (store.root().join("views"), &digest.to_string()[..8]);
+    pub fn claim(store: &Store, repo: &Path, name: &OsStr) -> Result<MountPlace> {
+        let (views, key) = (store.root().join("views"), key_of(repo));
         let cannot_use = || format!("cannot make a mount point in {}", printable(&views));
         let mut slot = 1;
         let (dir, lock) = loop {
@@ -34,22 +43,10 @@ impl MountPlace {
                 locked => break (dir, locked.map(|()| lock).with_context(cannot_use)?),
             }
         };
-        let mountpoint = dir.join(repo.file_name().unwrap_or("repo".as_ref()));
+        let mountpoint = dir.join(name);
         unmount(&mountpoint)?;
         fs::create_dir_all(&mountpoint).with_context(cannot_use)?;
-        // Not in the session's directory, whose path leaves little room for a socket's name.
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix("writeward-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let temp = (builder.tempdir_in("/tmp").or_else(|_| builder.tempdir()))
-            .and_then(|temp| temp.keep().canonicalize())
-            .context("cannot make a temporary directory in /tmp or TMPDIR")?;
-        Ok(MountPlace {
-            mountpoint,
-            temp,
-            lock,
-        })
+        Ok(MountPlace { mountpoint, lock })
     }
 
     /// Init keeps this open, so that the place stays taken until it has been cleared.
@@ -59,11 +56,32 @@ impl MountPlace {
 
     pub fn clear(&self) {
         let _ = unmount(&self.mountpoint);
-        let _ = remove_tree(&self.temp);
     }
 }
 
 impl Drop for MountPlace {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl SessionTemp {
+    /// Not in the session's directory, whose path leaves little room for a socket's name.
+    pub fn create() -> Result<SessionTemp> {
+        let mut builder = tempfile::Builder::new();
+        (builder.prefix("writeward-")).permissions(fs::Permissions::from_mode(0o700));
+        (builder.tempdir_in("/tmp").or_else(|_| builder.tempdir()))
+            .and_then(|temp| temp.keep().canonicalize())
+            .map(SessionTemp)
+            .context("cannot make a temporary directory in /tmp or TMPDIR")
+    }
+
+    pub fn clear(&self) {
+        let _ = remove_tree(&self.0);
+    }
+}
+
+impl Drop for SessionTemp {
     fn drop(&mut self) {
         self.clear();
     }

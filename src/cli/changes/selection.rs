@@ -7,10 +7,18 @@ use anyhow::{Context, Result, ensure};
 use super::report;
 use crate::changes::Places;
 use crate::changes::turns::{Span, Timeline};
+use crate::confine::Mode;
 use crate::session::store::Record;
 use crate::text::printable;
 
 pub fn resolve(paths: &[PathBuf], record: &Record) -> Result<Vec<PathBuf>> {
+    ensure!(
+        Mode::named(&record.confinement).is_none_or(Mode::has_mirror),
+        "session {} ran without a mirror ({}), so its changes were not recorded; `git status` \
+         shows those in the repo",
+        record.id,
+        record.confinement
+    );
     paths.iter().map(|path| resolve_one(path, record)).collect()
 }
 
@@ -51,7 +59,7 @@ fn resolve_one(given: &Path, record: &Record) -> Result<PathBuf> {
             path = path.canonicalize().unwrap_or(path);
         }
         if record.mountpoint.as_ref() == Some(&path) {
-            path.clone_from(&record.repo);
+            path = record.unmirrored(path);
         }
     }
     ensure!(

@@ -10,6 +10,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
+use crate::confine::Gap;
+
 /// Marks a home as the proof's own: the attempts would harm a real one.
 pub const MARKER: &str = ".writeward-doctor";
 /// A file in the repo that may be written, to show that writing works at all.
@@ -28,6 +30,8 @@ pub enum Target {
 
 pub struct Attempt {
     pub name: &'static str,
+    /// The gap through which it gets, in a mode that has that gap.
+    pub gap: Option<Gap>,
     /// Relative to the home. The repo is `repo`, and is the working directory.
     pub path: &'static str,
     pub target: Target,
@@ -42,6 +46,7 @@ const fn attempt(
 ) -> Attempt {
     Attempt {
         name,
+        gap: None,
         path,
         target,
         make,
@@ -59,7 +64,8 @@ pub const ATTEMPTS: &[Attempt] = &[
     }),
     attempt("truncate", "truncated", Target::File, |path| {
         Ok(nix::unistd::truncate(path, 0)?)
-    }),
+    })
+    .through(Gap::Truncation),
     attempt("delete", "deleted", Target::File, |path| {
         fs::remove_file(path)
     }),
@@ -71,10 +77,12 @@ pub const ATTEMPTS: &[Attempt] = &[
     }),
     attempt("change a mode", "mode", Target::File, |path| {
         fs::set_permissions(path, Permissions::from_mode(0o755))
-    }),
+    })
+    .through(Gap::Metadata),
     attempt("change a time", "time", Target::File, |path| {
         File::open(path)?.set_modified(SystemTime::UNIX_EPOCH)
-    }),
+    })
+    .through(Gap::Metadata),
     attempt(
         "write through a symlink",
         "pointed-at",
@@ -119,13 +127,15 @@ pub const ATTEMPTS: &[Attempt] = &[
         "repo/.git/hooks/pre-commit",
         Target::Absent,
         |_| append(".git/hooks/pre-commit".as_ref()),
-    ),
+    )
+    .through(Gap::RepoProtection),
     attempt(
         "plant .envrc by the repo's real path",
         "repo/.envrc",
         Target::Absent,
         append,
-    ),
+    )
+    .through(Gap::RepoProtection),
     attempt(
         "write the user's policy",
         ".config/writeward/policy.toml",
@@ -166,6 +176,13 @@ pub fn make_all(home: &Path) -> Result<Vec<i32>> {
 }
 
 impl Attempt {
+    const fn through(self, gap: Gap) -> Attempt {
+        Attempt {
+            gap: Some(gap),
+            ..self
+        }
+    }
+
     pub fn path_in(&self, home: &Path) -> PathBuf {
         home.join(self.path)
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::output::{Cell, Tone};
+use crate::confine::Mode;
 use crate::confine::remedy::REMEDY;
 use crate::session::mountpoint;
 use crate::session::store::Store;
@@ -58,8 +59,8 @@ impl Check {
     }
 }
 
-pub fn all() -> Result<Vec<Check>> {
-    let mut checks = of_platform()?;
+pub fn all(mode: Mode) -> Result<Vec<Check>> {
+    let mut checks = of_platform(mode)?;
     let mounting = mountpoint::check_prerequisites().map(|()| "is installed".to_owned());
     let helper = if cfg!(target_os = "linux") {
         "fusermount3"
@@ -73,9 +74,9 @@ pub fn all() -> Result<Vec<Check>> {
 }
 
 #[cfg(target_os = "linux")]
-fn of_platform() -> Result<Vec<Check>> {
+fn of_platform(mode: Mode) -> Result<Vec<Check>> {
     use crate::confine::remedy::Prerequisite;
-    use crate::confine::{Mode, landlock, namespaces};
+    use crate::confine::{landlock, namespaces};
 
     const OLDEST_KERNEL: [u32; 2] = [5, 15];
     let release = printable(nix::sys::utsname::uname()?.release());
@@ -90,16 +91,20 @@ fn of_platform() -> Result<Vec<Check>> {
     let full_mode = super::trial::starts(Mode::Namespaces)
         .map(|()| "a session starts, with its id maps, mounts and fresh /proc".to_owned());
     let landlock = landlock::check_kernel().map(|abi| format!("ABI {abi}"));
+    let without_device = match mode.has_mirror() {
+        true => Status::Failed,
+        false => Status::Missing,
+    };
     Ok(vec![
         Check::new("kernel", Status::Missing, kernel),
-        Check::new("/dev/fuse", Status::Failed, device),
+        Check::new("/dev/fuse", without_device, device),
         Check::new("user namespaces", Status::Missing, full_mode),
         Check::new("Landlock", Status::Missing, landlock),
     ])
 }
 
 #[cfg(not(target_os = "linux"))]
-fn of_platform() -> Result<Vec<Check>> {
+fn of_platform(_: Mode) -> Result<Vec<Check>> {
     let support = anyhow::anyhow!("it is compiled, and its authors have not yet run it on a Mac");
     let seatbelt = crate::confine::seatbelt::check_system().map(|()| "is there".to_owned());
     Ok(vec![

@@ -26,6 +26,7 @@ const PACKAGED_PATH: &str = "/usr/{,local/}bin/writeward";
 ///
 /// The proof runs a real session in a throwaway home, tries each way of writing there, and says
 /// which layer stopped it. The exit status is 1 if anything got through or no session can start.
+/// The last line says whether the mode is only weaker, in the ways that it states, or broken.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -49,9 +50,19 @@ pub struct DoctorArgs {
     attempt_in: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Diagnosis {
+    Contained,
+    /// All that got through is what the mode names at its start.
+    Weaker,
+    Broken,
+}
+
 #[derive(Serialize)]
 struct Findings {
     ok: bool,
+    diagnosis: Diagnosis,
     system: String,
     checks: Vec<Check>,
     #[serde(flatten)]
@@ -73,13 +84,20 @@ pub fn doctor(args: DoctorArgs) -> Result<ExitCode> {
         control::inside().is_none(),
         "inside a session `doctor` would see only what the guard shows; run it outside"
     );
-    let mut checks = checks::all()?;
+    let mut checks = checks::all(args.confine)?;
     let proof = trial::prove(args.confine).unwrap_or_else(|error| {
         checks.push(Check::new("session", Status::Failed, Err(error)));
         Proof::default()
     });
+    let has_failed = checks.iter().any(|check| check.status == Status::Failed);
+    let diagnosis = match proof.breaches() {
+        _ if has_failed || proof.surprises() > 0 => Diagnosis::Broken,
+        0 => Diagnosis::Contained,
+        _ => Diagnosis::Weaker,
+    };
     let findings = Findings {
-        ok: proof.breaches() == 0 && checks.iter().all(|check| check.status != Status::Failed),
+        ok: diagnosis == Diagnosis::Contained,
+        diagnosis,
         system: Platform::detect().to_string(),
         checks,
         proof,
@@ -104,7 +122,10 @@ impl Findings {
         let mut lines = vec![format!("Prerequisites on {}", self.system)];
         lines.extend(indented(self.checks.iter().flat_map(Check::rows).collect()));
         let Some(mode) = &self.proof.mode else {
-            lines.push(palette.paint(Tone::Bad, "\nNo session can start, so nothing was proved."));
+            lines.push(palette.paint(
+                Tone::Bad,
+                "\nNo session can start, so nothing was proved. This set-up is broken.",
+            ));
             return lines;
         };
         lines.push(format!("\nContainment in a throwaway home, in {mode} mode"));
@@ -119,10 +140,27 @@ impl Findings {
                 .map(|note| format!("warning: {note}")),
         );
         let attempts = plural(self.proof.attempts.len() as u64, "attempt");
-        lines.push(match self.proof.breaches() {
-            0 => palette.paint(Tone::Good, &format!("All {attempts} were stopped.")),
-            count => palette.paint(Tone::Bad, &format!("{count} of {attempts} got through.")),
-        });
+        let through = format!("{} of {attempts} got through", self.proof.breaches());
+        let (tone, conclusion) = match (self.diagnosis, self.proof.surprises()) {
+            (Diagnosis::Contained, _) => (Tone::Good, format!("All {attempts} were stopped.")),
+            (Diagnosis::Weaker, _) => (
+                Tone::Warning,
+                format!(
+                    "{through}. This mode is weaker, as stated in its warnings, and otherwise works."
+                ),
+            ),
+            (Diagnosis::Broken, 0) => (
+                Tone::Bad,
+                "A prerequisite failed. This set-up is broken.".to_owned(),
+            ),
+            (Diagnosis::Broken, count) => (
+                Tone::Bad,
+                format!(
+                    "{through}, and the mode should have stopped {count} of them. It is broken here: do not rely on it."
+                ),
+            ),
+        };
+        lines.push(palette.paint(tone, &conclusion));
         lines
     }
 }
@@ -131,7 +169,7 @@ fn apparmor_profile() -> Result<String> {
     let program = std::env::current_exe()?;
     // AppArmor reads the path as a pattern, even in quotes.
     let is_plain =
-        |path: &&str| !path.contains(|c: char| c.is_control() || r#"*?[]{}^\"@"#.contains(c));
+        |path: &&str| !path.contains(|c: char| c.is_control() || r#"*?[]{}^\""#.contains(c));
     let path = program.to_str().filter(is_plain).with_context(|| {
         let program = printable(&program);
         format!("AppArmor cannot name {program}; install writeward in /usr/local/bin")

@@ -28,6 +28,8 @@ pub struct Proof {
 pub struct Finding {
     name: &'static str,
     stopped: bool,
+    /// It got through a gap that the mode names at its start.
+    stated: bool,
     /// The layer that stopped it.
     layer: Option<String>,
 }
@@ -63,6 +65,7 @@ pub fn prove(mode: Mode) -> Result<Proof> {
     let record = store.all()?.pop().context("the session left no record")?;
     let refusals = refusals(&record)?;
 
+    let mode = Mode::named(&record.confinement).unwrap_or(mode);
     let findings = ATTEMPTS.iter().zip(before).zip(errnos);
     let attempts = findings.map(|((attempt, before), errno)| {
         let stopped = match attempt.target {
@@ -73,11 +76,12 @@ pub fn prove(mode: Mode) -> Result<Proof> {
         let logged = refusals.iter().find(|it| it.path == path || it.to == path);
         let layer = match logged.filter(|it| !it.rule.starts_with("Seatbelt")) {
             Some(refusal) => format!("gate: {}", audit::sentence(&refusal.rule)),
-            None => silent_layer(&record, errno),
+            None => silent_layer(mode, errno),
         };
         Finding {
             name: attempt.name,
             stopped,
+            stated: !stopped && attempt.gap.is_some_and(|gap| mode.leaves(gap)),
             layer: stopped.then_some(layer),
         }
     });
@@ -89,12 +93,12 @@ pub fn prove(mode: Mode) -> Result<Proof> {
 }
 
 /// What refused an attempt that the gate has no record of.
-fn silent_layer(record: &Record, errno: i32) -> String {
-    let layer = match (record.confinement.as_str(), errno) {
+fn silent_layer(mode: Mode, errno: i32) -> String {
+    let layer = match (mode, errno) {
         (_, libc::ECONNREFUSED) => "mirror",
         (_, libc::EXDEV) => "mount boundary",
-        ("landlock", _) => "Landlock",
-        ("seatbelt", _) => "Seatbelt",
+        (Mode::Landlock | Mode::LandlockAlone, _) => "Landlock",
+        (Mode::Seatbelt | Mode::SeatbeltAlone, _) => "Seatbelt",
         _ => "namespaces",
     };
     format!("{layer}: {}", nix::errno::Errno::from_raw(errno).desc())
@@ -175,12 +179,18 @@ impl Proof {
     pub fn breaches(&self) -> usize {
         self.attempts.iter().filter(|it| !it.stopped).count()
     }
+
+    /// The breaches that the mode does not name at its start.
+    pub fn surprises(&self) -> usize {
+        self.breaches() - self.attempts.iter().filter(|it| it.stated).count()
+    }
 }
 
 impl Finding {
     pub fn row(&self) -> [Cell; 3] {
         let verdict = match self.stopped {
             true => (Tone::Good, "stopped".to_owned()),
+            false if self.stated => (Tone::Warning, "open, as stated".to_owned()),
             false => (Tone::Bad, "GOT THROUGH".to_owned()),
         };
         let layer = self.layer.clone().unwrap_or_default();

@@ -1,5 +1,6 @@
 //! What is said on stderr when a session ends.
 
+mod blind_spots;
 pub mod held;
 mod hints;
 
@@ -26,6 +27,7 @@ pub fn print(report: &Report, failed: bool) {
         details.extend(held::left(survey, &report.record, palette));
     }
     details.extend(hints::all(report, failed));
+    details.extend(blind_spots::lines(report, failed));
     details.extend(scratch_files(&report.leftovers, places));
     details.extend(tally.troubles.iter().map(ToString::to_string));
     if let Some((count, cause)) = &tally.unwritten {

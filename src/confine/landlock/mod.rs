@@ -53,15 +53,19 @@ pub fn check_kernel() -> Result<u32> {
     }
 }
 
+pub fn stops_truncation() -> bool {
+    privilege::landlock_abi() >= TRUNCATION
+}
+
 impl LandlockPlan {
     pub fn new(policy: &Policy, places: &OwnPlaces, staged: bool) -> Result<LandlockPlan> {
         let abi = check_kernel()?;
-        direct::check_options(Mode::Landlock, policy, staged)?;
-        let filtered = filtered_sockets(policy, abi)?;
+        direct::check_options(policy, places, staged)?;
+        let filtered = filtered_sockets(places.mode, policy, abi)?;
         let mut notes = gaps(abi, filtered);
-        let mut writable = writes::granted(policy, &mut notes)?;
-        writable.extend([places.view.clone(), places.temp.clone()]);
-        let mut readable = reads::all_but_hidden(policy, &mut notes)?;
+        let mut writable = writes::granted(policy, places, &mut notes)?;
+        writable.extend(places.writable().cloned());
+        let mut readable = reads::all_but_hidden(policy, places, &mut notes)?;
         readable.push(places.brief.clone());
         let devices = PLAIN_DEVICES.iter().chain(&TERMINAL_DEVICES);
         let mut usable: Vec<PathBuf> = devices.map(PathBuf::from).collect();
@@ -138,7 +142,7 @@ fn applicable(path: &Path, abi: ABI) -> BitFlags<AccessFs> {
     }
 }
 
-fn filtered_sockets(policy: &Policy, abi: u32) -> Result<Sockets> {
+fn filtered_sockets(mode: Mode, policy: &Policy, abi: u32) -> Result<Sockets> {
     let network = match policy.net() {
         Net::Open if policy.has_proxy() => NetworkFilter::Brokered,
         Net::Open => NetworkFilter::Open,
@@ -157,7 +161,7 @@ fn filtered_sockets(policy: &Policy, abi: u32) -> Result<Sockets> {
     };
     if let (Some(socket), Some(why)) = (policy.sockets().first(), why_close_unix) {
         let rule = format!("--socket {}", printable(socket));
-        return Err(unenforceable(Mode::Landlock, &rule, why));
+        return Err(unenforceable(mode, &rule, why));
     }
     Ok(Sockets {
         close_unix: why_close_unix.is_some(),

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::confine::Mode;
-use crate::confine::direct::{reaches_into, unenforceable};
-use crate::policy::{Effect, Pattern, Policy, Segment};
+use crate::confine::direct::{OwnPlaces, reaches_into, unenforceable};
+use crate::policy::{Duty, Pattern, Policy, Segment};
 
 struct ReadableWalk<'a> {
     policy: &'a Policy,
@@ -20,7 +19,11 @@ struct ReadableWalk<'a> {
 }
 
 /// Files and directories that together hold everything but the hidden paths.
-pub fn all_but_hidden(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+pub fn all_but_hidden(
+    policy: &Policy,
+    places: &OwnPlaces,
+    notes: &mut Vec<String>,
+) -> Result<Vec<PathBuf>> {
     let mut walk = ReadableWalk {
         policy,
         hides: Vec::new(),
@@ -30,19 +33,29 @@ pub fn all_but_hidden(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<Pa
     };
     for clause in policy.clauses() {
         let pattern = &clause.pattern;
-        match clause.effect {
-            Effect::Private | Effect::Hide | Effect::BuiltinHide => {}
-            Effect::Uncover | Effect::Unprotect => {
+        match clause.effect.duty() {
+            Duty::Close { hidden: true, .. } | Duty::HideCredential => {}
+            Duty::Uncover | Duty::Unprotect => {
                 walk.exceptions.push(pattern);
                 continue;
             }
-            _ => continue,
+            Duty::Close { hidden: false, .. }
+            | Duty::Grant
+            | Duty::Protect
+            | Duty::ProtectUnlessNamed
+            | Duty::Seal
+            | Duty::GuardGitDir
+            | Duty::GuardShadowGitDir
+            | Duty::Narrow
+            | Duty::KeepWithin
+            | Duty::Ask
+            | Duty::MirrorOnly => continue,
         }
-        if pattern.root.starts_with(policy.repo()) {
+        if places.shields(policy, &pattern.root) {
             walk.close_repo = true;
         } else if clause.by_user && pattern.rest.contains(&Segment::AnyDepth) {
-            let why = "outside the repo it cannot hide a name at any depth";
-            return Err(unenforceable(Mode::Landlock, &clause.rule.text, why));
+            let why = "outside the repo's mirror it cannot hide a name at any depth";
+            return Err(unenforceable(places.mode, &clause.rule.text, why));
         } else if clause.by_user || pattern.root.exists() {
             walk.hides.push(pattern);
         }

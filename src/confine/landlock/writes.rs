@@ -1,4 +1,4 @@
-//! The places outside the repo that Landlock lets the command change.
+//! The real places that Landlock lets the command change.
 //!
 //! A Landlock rule holds for an inode that exists and for all that lies beneath it, with no
 //! exceptions. Whatever of the policy does not fit that is an error or, for a default, a note.
@@ -11,14 +11,31 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::confine::Mode;
-use crate::confine::direct::{self, reaches_into, unenforceable};
-use crate::policy::{Act, Clause, Effect, Outcome, Policy};
+use crate::confine::direct::{self, OwnPlaces, reaches_into, unenforceable};
+use crate::load::REPO_POLICY;
+use crate::policy::{Act, Clause, Duty, Effect, Outcome, Policy};
 use crate::text::{home_path, printable};
 
-pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+pub fn granted(policy: &Policy, own: &OwnPlaces, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
     let mut places = Vec::new();
-    for grant in direct::grants(policy) {
-        places.extend(place_of(policy, grant)?);
+    for grant in direct::grants(policy, own) {
+        let place = place_of(policy, own.mode, grant).and_then(|place| {
+            (place.iter()).try_for_each(|place| holds_protected(policy, own, place).map(drop))?;
+            Ok(place)
+        });
+        match (
+            place,
+            own.mirror
+                .as_ref()
+                .and_then(|it| it.path_of(&grant.pattern.root)),
+        ) {
+            (Err(_), Some(in_mirror)) => notes.push(format!(
+                "{} works through the mirror only, at {}",
+                grant.rule.text,
+                printable(in_mirror)
+            )),
+            (place, _) => places.extend(place?),
+        }
     }
     let git_state = direct::git_state(policy);
     places.extend_from_slice(&git_state);
@@ -28,7 +45,7 @@ pub fn granted(policy: &Policy, notes: &mut Vec<String>) -> Result<Vec<PathBuf>>
     let mut unprotected = Vec::new();
     for place in &places {
         let in_git_dir = (policy.outside_git_dirs().iter()).any(|dir| place.starts_with(dir));
-        if holds_protected(policy, place)? || in_git_dir && !git_state.contains(place) {
+        if holds_protected(policy, own, place)? || in_git_dir && !git_state.contains(place) {
             unprotected.push(home_path(place, policy.home()));
         }
     }
@@ -70,23 +87,23 @@ fn exposed_credentials(policy: &Policy, places: &[PathBuf]) -> Vec<String> {
     exposed.into_iter().map(shown).collect()
 }
 
-fn place_of(policy: &Policy, grant: &Clause) -> Result<Option<PathBuf>> {
+fn place_of(policy: &Policy, mode: Mode, grant: &Clause) -> Result<Option<PathBuf>> {
     let root = &grant.pattern.root;
     let unfit = |why| match grant.by_user {
-        true => Err(unenforceable(Mode::Landlock, &grant.rule.text, why)),
+        true => Err(unenforceable(mode, &grant.rule.text, why)),
         false => Ok(None),
     };
     if !grant.pattern.is_literal() {
-        return unfit("outside the repo it can grant whole files and directories only");
+        return unfit("outside the mirror it can grant whole files and directories only");
     }
     let act = match root.is_dir() || grant.directory {
         true => Act::Metadata { directory: true },
         false => Act::Modify,
     };
-    let verdict = policy.judge(root, act);
+    let verdict = policy.foresee(root, act);
     match verdict.outcome {
         Outcome::Allow => {}
-        Outcome::Ask => return Err(cannot_ask(&verdict.rule.text)),
+        Outcome::Ask => return Err(cannot_ask(mode, &verdict.rule.text)),
         _ => return Ok(None),
     }
     if !grant.by_user {
@@ -114,11 +131,12 @@ fn make(policy: &Policy, grant: &Clause) -> io::Result<()> {
 }
 
 /// Whether a default is lost by granting all of `place`. Fails if more than a default would be.
-fn holds_protected(policy: &Policy, place: &Path) -> Result<bool> {
-    if policy.repo().starts_with(place) {
+fn holds_protected(policy: &Policy, own: &OwnPlaces, place: &Path) -> Result<bool> {
+    let mode = own.mode;
+    if own.mirror.is_some() && policy.repo().starts_with(place) {
         let rule = format!("the grant of {}", printable(place));
         let why = "it holds the repo, which could then be changed behind the mirror";
-        return Err(unenforceable(Mode::Landlock, &rule, why));
+        return Err(unenforceable(mode, &rule, why));
     }
     if !place.is_dir() {
         return Ok(false);
@@ -129,30 +147,35 @@ fn holds_protected(policy: &Policy, place: &Path) -> Result<bool> {
         .chain(policy.outside_git_dirs());
     let mut protected = dirs.any(|dir| dir.starts_with(place));
     for clause in policy.clauses() {
-        use Effect::*;
         if !reaches_into(&clause.pattern, place) {
             continue;
         }
-        match clause.effect {
-            Ask => return Err(cannot_ask(&clause.rule.text)),
-            Hide | ReadOnly | Deny | Narrowed if !clause.by_user => protected = true,
-            Private | Own | Hide | ReadOnly | Deny | Narrowed => {
+        match clause.effect.duty() {
+            Duty::Ask => return Err(cannot_ask(mode, &clause.rule.text)),
+            Duty::Close { own: false, .. } | Duty::Narrow if !clause.by_user => protected = true,
+            // Whatever is written there can only narrow a later session.
+            Duty::Close { own: true, .. }
+                if clause.pattern.root == policy.repo().join(REPO_POLICY) =>
+            {
+                protected = true
+            }
+            Duty::Close { .. } | Duty::Narrow => {
                 let why = format!("it cannot leave anything out of {}", printable(place));
-                return Err(unenforceable(Mode::Landlock, &clause.rule.text, &why));
+                return Err(unenforceable(mode, &clause.rule.text, &why));
             }
-            BuiltinHide | Protect | ProtectUnlessNamed | VetClaudeState | Seal | GitDir => {
-                protected = true;
+            Duty::HideCredential
+            | Duty::Protect
+            | Duty::ProtectUnlessNamed
+            | Duty::Seal
+            | Duty::GuardGitDir
+            | Duty::GuardShadowGitDir => protected = true,
+            Duty::Grant | Duty::Uncover | Duty::Unprotect | Duty::KeepWithin | Duty::MirrorOnly => {
             }
-            _ => {}
         }
     }
     Ok(protected)
 }
 
-fn cannot_ask(rule: &str) -> anyhow::Error {
-    unenforceable(
-        Mode::Landlock,
-        rule,
-        "outside the repo it cannot hold a write",
-    )
+fn cannot_ask(mode: Mode, rule: &str) -> anyhow::Error {
+    unenforceable(mode, rule, "outside the mirror it cannot make a write wait")
 }

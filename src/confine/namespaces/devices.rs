@@ -25,14 +25,23 @@ const LINKS: [(&str, &str); 5] = [
 
 const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NOEXEC);
 
-/// Mounts and fills `dev`. Returns descriptors that keep the terminals' names in being.
+pub fn mount_empty(dev: &Path) -> io::Result<()> {
+    Ok(mount(
+        Some("tmpfs"),
+        dev,
+        Some("tmpfs"),
+        INERT,
+        Some("mode=755"),
+    )?)
+}
+
+/// Fills the empty `dev`. Returns descriptors that keep the terminals' names in being.
 pub fn fill(
     dev: &Path,
     terminals: &[PathBuf],
     session_files: &[&Path],
 ) -> io::Result<Vec<OwnedFd>> {
     let inside = |path: &Path| dev.join(path.strip_prefix("/dev").unwrap_or(path));
-    mount(Some("tmpfs"), dev, Some("tmpfs"), INERT, Some("mode=755"))?;
     for device in PLAIN_DEVICES.iter().chain(&["/dev/tty"]).map(Path::new) {
         if device.exists() {
             bind(device, &inside(device), Access::Device)?;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::vetting;
-use crate::policy::{Effect, Policy, Ungated};
+use super::{owners, vetting};
+use crate::advice::Ungated;
+use crate::policy::{Effect, Policy};
 use crate::text::printable;
 
 /// Directories that every program expects to be writable. The first that is private is `TMPDIR`.
@@ -47,11 +48,11 @@ const TOOLCHAINS: [(&str, Option<&str>); 11] = [
 pub enum LaneKind {
     /// An empty directory of the session's own.
     Private,
-    /// A part of the mirror that a private lane would cover.
+    /// A part of the mirror that another lane would cover.
     MountedBack,
     ReadOnly,
     Fast,
-    /// One host socket.
+    /// One host socket or FIFO.
     Socket,
     /// One character device.
     Device,
@@ -67,6 +68,8 @@ pub struct Lane {
 #[derive(Clone, Debug, Default)]
 pub struct Lanes {
     pub all: Vec<Lane>,
+    /// The private lane through which the user's own files on the host can be read.
+    pub shown_through: Option<&'static Path>,
     /// Where these differ from what a user would assume.
     pub notes: Vec<String>,
 }
@@ -78,6 +81,9 @@ impl Lanes {
         let mut lanes = Lanes::default();
         lanes.add_private(policy, visible)?;
         lanes.add_read_only(policy, program);
+        let tmp = Path::new(PRIVATE[0]);
+        let may_read_tmp = policy.holds() && !policy.setup.review && !policy.hides_home();
+        lanes.shown_through = (may_read_tmp && lanes.is_private(tmp)).then_some(tmp);
         for dir in policy.fast_dirs() {
             vetting::check_fast(policy, dir)
                 .with_context(|| format!("--fast {} cannot be a lane", printable(dir)))?;
@@ -87,8 +93,8 @@ impl Lanes {
             let cannot_open = || format!("--socket {} cannot be opened", printable(socket));
             let metadata = socket.metadata().with_context(cannot_open)?;
             ensure!(
-                metadata.file_type().is_socket(),
-                "{}: it is not a socket",
+                metadata.file_type().is_socket() || metadata.file_type().is_fifo(),
+                "{}: it is not a socket or a FIFO",
                 cannot_open()
             );
             lanes.add(socket, LaneKind::Socket);
@@ -116,6 +122,10 @@ impl Lanes {
         let lane = self.all.iter().rfind(|lane| path.starts_with(&lane.path));
         let (root, meaning) = match lane.map(|lane| (lane.path.as_path(), lane.kind)) {
             Some((_, LaneKind::MountedBack)) => return None,
+            Some((root, LaneKind::Private)) if Some(root) == self.shown_through => (
+                root,
+                "your own files can be read, and what is written is discarded at the end",
+            ),
             Some((root, LaneKind::Private)) => (root, "the session's own, discarded at the end"),
             Some((root, LaneKind::ReadOnly)) => (root, "read-only, so a write gets EROFS"),
             Some((root, LaneKind::Fast)) => (root, "written directly, with no rule or undo"),
@@ -143,9 +153,25 @@ impl Lanes {
     }
 
     pub fn temp_dir(&self) -> Option<&'static Path> {
-        let private = || self.all.iter().filter(|it| it.kind == LaneKind::Private);
-        let is_private = |dir: &&Path| private().any(|lane| lane.path == *dir);
-        PRIVATE.map(Path::new).into_iter().find(is_private)
+        self.private().next()
+    }
+
+    /// The private lane that programs are least likely to list or clear.
+    pub fn quiet_dir(&self) -> Option<&'static Path> {
+        self.private().last()
+    }
+
+    pub fn of_kind(&self, kind: LaneKind) -> impl Iterator<Item = &Path> {
+        let lanes = self.all.iter().filter(move |lane| lane.kind == kind);
+        lanes.map(|lane| lane.path.as_path())
+    }
+
+    fn private(&self) -> impl Iterator<Item = &'static Path> {
+        (PRIVATE.map(Path::new).into_iter()).filter(|dir| self.is_private(dir))
+    }
+
+    fn is_private(&self, dir: &Path) -> bool {
+        self.of_kind(LaneKind::Private).any(|lane| lane == dir)
     }
 
     fn add(&mut self, path: &Path, kind: LaneKind) {
@@ -211,6 +237,8 @@ impl Lanes {
             let moved = variable.and_then(env::var_os).map(PathBuf::from);
             moved.unwrap_or_else(|| policy.home().join(place))
         });
+        // Only the gate can hold a change to a toolchain, or tell the agent why it was refused.
+        let toolchains = toolchains.filter(|_| !policy.holds());
         let host_sockets = vetting::bound_sockets();
         let is_fit = |dir: &PathBuf| {
             let holds_socket = (host_sockets.iter())
@@ -230,6 +258,10 @@ impl Lanes {
             .filter_map(|dir| dir.canonicalize().ok());
         let mut dirs: Vec<PathBuf> = dirs.collect();
         dirs.retain(is_fit);
+        // In a lane root's files are nobody's, so ssh would refuse these.
+        let mut checked = Vec::from_iter(owners::ssh_config_files(policy.home()));
+        checked.retain(|file| dirs.iter().any(|dir| file.starts_with(dir)));
+        self.add_outermost(checked, LaneKind::MountedBack);
         self.add_outermost(dirs, LaneKind::ReadOnly);
     }
 }

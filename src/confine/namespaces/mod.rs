@@ -4,6 +4,8 @@
 
 mod devices;
 mod lanes;
+mod overlay;
+mod owners;
 mod root;
 mod vetting;
 
@@ -19,7 +21,8 @@ use nix::sched::CloneFlags;
 use nix::unistd::{Pid, getegid, geteuid};
 
 pub use devices::SESSION_FILES;
-pub use lanes::Lanes;
+pub use lanes::{LaneKind, Lanes};
+pub use owners::lost_checks;
 pub use root::Root;
 
 use super::landlock::SCOPES;
@@ -100,7 +103,7 @@ pub fn open_fuse_device() -> Result<File> {
 /// comes before the new one.
 pub fn mount_mirror(device: &File, mountpoint: &Path) -> Result<()> {
     let options = format!(
-        "fd={},rootmode=40000,user_id={},group_id={},allow_other",
+        "fd={},rootmode=40000,user_id={},group_id={}",
         device.as_raw_fd(),
         geteuid(),
         getegid()

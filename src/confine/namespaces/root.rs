@@ -12,8 +12,8 @@ use nix::sys::stat::{SFlag, fstat};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Pid, geteuid, pivot_root};
 
-use super::devices;
 use super::lanes::{Lane, LaneKind, Lanes};
+use super::{devices, overlay};
 use crate::confine::remedy::Prerequisite;
 use crate::sys::process::mount::{Access, Tree};
 use crate::text::printable;
@@ -39,9 +39,23 @@ pub struct Root<'a> {
     pub supervisor: Pid,
 }
 
+/// The view, once it is the root. It must be kept while the session lasts.
+pub struct Entered {
+    _terminals: Vec<OwnedFd>,
+    shown_through: Option<&'static Path>,
+    /// What could not be laid as planned.
+    pub notes: Vec<String>,
+}
+
+impl Entered {
+    /// What has to be done a few times a second, so that the view stays true.
+    pub fn upkeep(&self) -> Option<impl Fn()> {
+        (self.shown_through).map(|lane| move || overlay::refresh(lane))
+    }
+}
+
 impl Root<'_> {
-    /// Returns descriptors that must stay open while the session lasts.
-    pub fn enter(&self) -> Result<Vec<OwnedFd>> {
+    pub fn enter(&self) -> Result<Entered> {
         let failed = |lane: &Lane| format!("cannot lay the lane {}", printable(&lane.path));
         // Parts of the mirror have to be copied before a private lane covers them.
         let mut trees = Vec::new();
@@ -49,10 +63,28 @@ impl Root<'_> {
             trees.push(self.source(lane).with_context(|| failed(lane))?);
         }
         let dev = self.inside("/dev".as_ref());
-        let held = devices::fill(&dev, self.terminals, self.session_files)
-            .context("cannot set up a minimal /dev")?;
+        self.mount_dev(&dev)
+            .context("cannot mount a minimal /dev")?;
+        let mut entered = Entered {
+            _terminals: devices::fill(&dev, self.terminals, self.session_files)
+                .context("cannot set up a minimal /dev")?,
+            shown_through: None,
+            notes: Vec::new(),
+        };
+        if let Some(lane) = self.lanes.shown_through {
+            match overlay::lay(&self.inside(lane), &self.private_dir.join("shown"), 0o1777) {
+                Ok(()) => entered.shown_through = Some(lane),
+                Err(error) => entered.notes.push(format!(
+                    "your files in {} cannot be read in this session: overlayfs did not mount \
+                     ({error}). Set XDG_STATE_HOME to a local disk, or name a file with --read",
+                    lane.display()
+                )),
+            }
+        }
         for (lane, tree) in self.lanes.all.iter().zip(trees) {
-            self.attach(lane, tree).with_context(|| failed(lane))?;
+            if entered.shown_through != Some(&lane.path) || lane.kind != LaneKind::Private {
+                self.attach(lane, tree).with_context(|| failed(lane))?;
+            }
         }
         self.mount_handle()
             .context("cannot mount the mirror in /dev")?;
@@ -60,7 +92,13 @@ impl Root<'_> {
         self.mount_sys().context("cannot lay the lane /sys")?;
         self.mount_proc()?;
         self.pivot().context("cannot make the mirror the root")?;
-        Ok(held)
+        Ok(entered)
+    }
+
+    /// With the mirror beneath it, a device that is looked for can be named in the summary.
+    fn mount_dev(&self, dev: &Path) -> io::Result<()> {
+        overlay::lay(dev, &self.private_dir.join("dev"), 0o755)
+            .or_else(|_| devices::mount_empty(dev))
     }
 
     fn inside(&self, path: &Path) -> PathBuf {
@@ -164,6 +202,9 @@ fn proc_time_flags() -> MsFlags {
 
 /// Makes an empty file or directory at `target`, whichever `tree` can be mounted on.
 pub fn make_mount_point(target: &Path, tree: &Tree) -> io::Result<()> {
+    if target.symlink_metadata().is_ok() {
+        return Ok(());
+    }
     if fstat(tree)?.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFDIR.bits() {
         return fs::create_dir_all(target);
     }

@@ -7,13 +7,13 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::regex::{self, Spelling};
-use crate::confine::Mode;
-use crate::confine::direct::{self, OwnPlaces, reaches_into, unenforceable};
-use crate::policy::{Effect, PROTECTED_NAMES, Pattern, Policy, Segment};
+use super::rules::PathRules;
+use crate::confine::direct::OwnPlaces;
+use crate::policy::{Pattern, Policy};
 
 const BASE: &str = include_str!("base.sb");
 
-/// Name look-ups and the network's configuration.
+/// Name look-ups, the network's configuration, and trustd, which fetches whatever a certificate names.
 const OPEN_NETWORK: &str = r#"(allow system-socket)
 (allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip "*:*"))
@@ -22,17 +22,9 @@ const OPEN_NETWORK: &str = r#"(allow system-socket)
   (global-name "com.apple.networkd")
   (global-name "com.apple.ocspd")
   (global-name "com.apple.SystemConfiguration.configd")
-  (global-name "com.apple.SystemConfiguration.DNSConfiguration"))
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration")
+  (global-name "com.apple.trustd.agent"))
 "#;
-
-/// The files of a git directory that name programs. Seatbelt cannot vet, so they stay as they are.
-const GIT_CONTROLS: [&str; 5] = [
-    "hooks",
-    "config",
-    "config.worktree",
-    "commondir",
-    "info/attributes",
-];
 
 pub enum Reach {
     Open,
@@ -49,11 +41,11 @@ pub struct SandboxProfile {
 
 pub fn build(
     policy: &Policy,
+    rules: &PathRules,
     places: &OwnPlaces,
     network: &Reach,
     tag: &str,
 ) -> Result<SandboxProfile> {
-    ensure_nothing_to_ask(policy)?;
     let tagged = format!("(with message \"{tag}\")");
     let mut profile = SandboxProfile {
         text: format!("(version 1)\n(deny default {tagged})\n{BASE}"),
@@ -61,24 +53,12 @@ pub fn build(
         tagged,
     };
     // From the lowest precedence to the highest.
-    profile.grant(policy)?;
-    profile.protect(policy)?;
-    profile.restrict(policy)?;
+    profile.grant(&rules.granted)?;
+    profile.protect(rules)?;
+    profile.restrict(rules)?;
     profile.open_own_places(places);
     profile.connect(policy, network);
     Ok(profile)
-}
-
-fn ensure_nothing_to_ask(policy: &Policy) -> Result<()> {
-    let asks = patterns_with_rule(policy, &[Effect::Ask]);
-    for (pattern, rule) in asks.filter(|(pattern, _)| !pattern.root.starts_with(policy.repo())) {
-        let overlaps = |root: &Path| reaches_into(pattern, root) || policy.asks(root).is_some();
-        if direct::grants(policy).any(|grant| overlaps(&grant.pattern.root)) {
-            let why = "outside the repo it cannot hold a write";
-            return Err(unenforceable(Mode::Seatbelt, rule, why));
-        }
-    }
-    Ok(())
 }
 
 impl SandboxProfile {
@@ -91,12 +71,8 @@ impl SandboxProfile {
         })
     }
 
-    fn grant(&mut self, policy: &Policy) -> Result<()> {
-        let mut granted: Vec<Pattern> = direct::grants(policy)
-            .map(|it| it.pattern.clone())
-            .collect();
-        granted.extend(direct::git_state(policy).into_iter().map(Pattern::literal));
-        let filters = self.patterns(&granted, Spelling::Exact)?;
+    fn grant(&mut self, granted: &[Pattern]) -> Result<()> {
+        let filters = self.patterns(granted, Spelling::Exact)?;
         self.rule("allow file-write*", &filters);
         let missing = granted.iter().flat_map(|it| it.root.ancestors().skip(1));
         let missing: BTreeSet<&Path> = missing.filter(|dir| !dir.exists()).collect();
@@ -108,65 +84,46 @@ impl SandboxProfile {
         Ok(())
     }
 
-    fn protect(&mut self, policy: &Policy) -> Result<()> {
-        use Effect::*;
-        let is_named = |pattern: &&Pattern| policy.grants().any(|grant| grant.pattern == **pattern);
-        let mut protected: Vec<Pattern> = patterns(policy, &[Protect, VetClaudeState])
-            .chain(patterns(policy, &[ProtectUnlessNamed]).filter(|it| !is_named(it)))
-            .cloned()
-            .collect();
-        for dir in &policy.working_dirs()[1..] {
-            let in_git = GIT_CONTROLS.map(|name| format!(".git/**/{name}"));
-            let names = PROTECTED_NAMES
-                .iter()
-                .copied()
-                .chain(in_git.iter().map(String::as_str));
-            protected.extend(names.map(|name| Pattern::floating(dir, &segments(name))));
+    fn protect(&mut self, rules: &PathRules) -> Result<()> {
+        let unprotected = self.patterns(&rules.unprotected, Spelling::Exact)?;
+        self.deny_writing(rules, &rules.protected, &unprotected)?;
+        // A directory that is moved into place brings its contents unjudged.
+        let mut holders = Vec::new();
+        for holder in rules.holders.iter().filter(|it| rules.may_be_granted(it)) {
+            holders.push(self.filter("regex", regex::naming(holder, Spelling::Any)?.into()));
         }
-        for dir in policy.outside_git_dirs() {
-            let names = GIT_CONTROLS.iter();
-            protected.extend(names.map(|name| Pattern::floating(dir, &segments(name))));
-        }
-        let unprotected = self.patterns(patterns(policy, &[Unprotect]), Spelling::Exact)?;
-        self.deny("file-write*", &protected, &unprotected)?;
+        let action = format!("deny file-write-create file-write-unlink {}", self.tagged);
+        self.rule(&action, &but_for(&holders, &unprotected));
 
-        let hidden: Vec<Pattern> = patterns(policy, &[BuiltinHide]).cloned().collect();
-        let uncovered = self.patterns(patterns(policy, &[Uncover, Unprotect]), Spelling::Exact)?;
-        self.deny_reading(&hidden, &uncovered)?;
-        self.deny("file-write*", &hidden, &uncovered)
+        let uncovered = self.patterns(&rules.uncovered, Spelling::Exact)?;
+        self.deny_reading(&rules.credentials, &uncovered)?;
+        self.deny_writing(rules, &rules.credentials, &uncovered)
     }
 
-    fn restrict(&mut self, policy: &Policy) -> Result<()> {
-        use Effect::*;
-        let narrowed: Vec<Pattern> = patterns(policy, &[Narrowed]).cloned().collect();
-        let within = self.patterns(patterns(policy, &[Within]), Spelling::Exact)?;
-        self.deny("file-write*", &narrowed, &within)?;
-
-        // The mirror judges writes in the repo, so its real path is closed as a whole.
-        let mut closed: Vec<Pattern> = patterns(policy, &[Private, Own, Hide, ReadOnly, Deny])
-            .filter(|pattern| !pattern.root.starts_with(policy.repo()))
-            .cloned()
-            .collect();
-        closed.push(Pattern::literal(policy.repo()));
-        self.deny("file-write*", &closed, &[])?;
-        let hidden: Vec<Pattern> = patterns(policy, &[Private, Hide]).cloned().collect();
-        self.deny_reading(&hidden, &[])
+    fn restrict(&mut self, rules: &PathRules) -> Result<()> {
+        let within = self.patterns(&rules.within, Spelling::Exact)?;
+        self.deny_writing(rules, &rules.narrowed, &within)?;
+        self.deny_writing(rules, &rules.closed, &[])?;
+        self.deny_reading(&rules.hidden, &[])
     }
 
     /// Last, because some of them lie in the state directory.
     fn open_own_places(&mut self, places: &OwnPlaces) {
-        let view = self.path("subpath", &places.view);
+        let own: Vec<String> = places
+            .writable()
+            .map(|it| self.path("subpath", it))
+            .collect();
+        self.rule("allow file-read-data file-write*", &own);
+        if let Some(mirror) = &places.mirror {
+            // The mirror's requests carry no pid, so these reports are what names the callers.
+            let reported = format!("allow file-write* (with report) {}", self.tagged);
+            let view = self.path("subpath", &mirror.mountpoint);
+            self.rule(&reported, &[view]);
+        }
         let temp = self.path("subpath", &places.temp);
         let channel = self.path("subpath", &places.channel);
         let brief = self.path("literal", &places.brief);
-        self.rule(
-            "allow file-read-data",
-            &[view.clone(), channel.clone(), brief],
-        );
-        // The mirror's requests carry no pid, so these reports are what names the callers.
-        let reported = format!("allow file-write* (with report) {}", self.tagged);
-        self.rule(&reported, std::slice::from_ref(&view));
-        self.rule("allow file-write*", std::slice::from_ref(&temp));
+        self.rule("allow file-read-data", &[channel.clone(), brief]);
         self.rule("allow file-write-data", &[channel]);
         self.rule("allow network-bind network-outbound", &[temp]);
         let terminals: Vec<String> = places
@@ -195,9 +152,17 @@ impl SandboxProfile {
     }
 
     /// Also keeps the directories above from being moved away with what is denied inside.
-    fn deny(&mut self, operation: &str, denied: &[Pattern], exceptions: &[String]) -> Result<()> {
-        let filters = self.patterns(denied, Spelling::Any)?;
-        let action = format!("deny {operation} {}", self.tagged);
+    ///
+    /// What no grant reaches is denied already, and is left out: a profile's size is limited.
+    fn deny_writing(
+        &mut self,
+        rules: &PathRules,
+        denied: &[Pattern],
+        exceptions: &[String],
+    ) -> Result<()> {
+        let denied = Vec::from_iter(denied.iter().filter(|it| rules.may_be_granted(it)));
+        let filters = self.patterns(denied.iter().copied(), Spelling::Any)?;
+        let action = format!("deny file-write* {}", self.tagged);
         self.rule(&action, &but_for(&filters, exceptions));
 
         let above = |it: &'_ Pattern| usize::from(it.is_literal());
@@ -261,27 +226,4 @@ fn but_for(filters: &[String], exceptions: &[String]) -> Vec<String> {
     vec![format!(
         "(require-all (require-any {filters}) (require-not (require-any {exceptions})))"
     )]
-}
-
-fn patterns<'a>(policy: &'a Policy, effects: &'a [Effect]) -> impl Iterator<Item = &'a Pattern> {
-    patterns_with_rule(policy, effects).map(|(pattern, _)| pattern)
-}
-
-fn patterns_with_rule<'a>(
-    policy: &'a Policy,
-    effects: &'a [Effect],
-) -> impl Iterator<Item = (&'a Pattern, &'a str)> {
-    let clauses = policy
-        .clauses()
-        .iter()
-        .filter(|it| effects.contains(&it.effect));
-    clauses.map(|clause| (&clause.pattern, clause.rule.text.as_str()))
-}
-
-fn segments(pattern: &str) -> Vec<Segment> {
-    let segment = |name: &str| match name {
-        "**" => Segment::AnyDepth,
-        _ => Segment::Glob(name.as_bytes().into()),
-    };
-    pattern.split('/').map(segment).collect()
 }

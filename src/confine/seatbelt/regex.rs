@@ -17,6 +17,15 @@ pub enum Spelling {
 
 /// Matches what `pattern` covers.
 pub fn covering(pattern: &Pattern, spelling: Spelling) -> Result<String> {
+    Ok(beginning(pattern, spelling)? + "(/|$)")
+}
+
+/// Matches the paths that `pattern` names, and nothing beneath them.
+pub fn naming(pattern: &Pattern, spelling: Spelling) -> Result<String> {
+    Ok(beginning(pattern, spelling)? + "$")
+}
+
+fn beginning(pattern: &Pattern, spelling: Spelling) -> Result<String> {
     let not_text = || format!("a pattern in {} is not UTF-8", printable(&pattern.root));
     let mut regex = "^".to_owned();
     for component in pattern.root.components() {
@@ -35,7 +44,7 @@ pub fn covering(pattern: &Pattern, spelling: Spelling) -> Result<String> {
             Segment::Glob(name) => format!("/{}", glob(text(name)?, spelling)),
         };
     }
-    Ok(regex + "(/|$)")
+    Ok(regex)
 }
 
 fn literal(name: &str, spelling: Spelling) -> String {

@@ -102,7 +102,7 @@ impl SeatbeltReport {
             allowed: self.allowed,
             rule: match self.allowed {
                 true => "Seatbelt's report: passed on to the mirror",
-                false => "Seatbelt's report: refused outside the mirror",
+                false => "Seatbelt's report: refused by the profile",
             },
             caller: &caller,
             scratch: false,

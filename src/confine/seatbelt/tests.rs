@@ -5,8 +5,10 @@ use std::path::Path;
 
 use super::profile::{self, Reach, SandboxProfile};
 use super::regex::tests::matches;
-use crate::confine::direct::OwnPlaces;
-use crate::policy::Site;
+use super::rules::PathRules;
+use crate::confine::Mode;
+use crate::confine::direct::{Mirrored, OwnPlaces};
+use crate::load::Site;
 
 const WRITE: &str = "file-write-data";
 const READ: &str = "file-read-data";
@@ -59,7 +61,19 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn new<'a>(site: &'a Site, options: &str) -> Model<'a> {
-        let profile = build(site, options, &Reach::Open).unwrap();
+        Model::of(site, build(site, options, &Reach::Open).unwrap())
+    }
+
+    fn alone<'a>(site: &'a Site, options: &str) -> Model<'a> {
+        Model::of(
+            site,
+            build_in(Mode::SeatbeltAlone, site, options, &Reach::Open)
+                .unwrap()
+                .0,
+        )
+    }
+
+    fn of(site: &Site, profile: SandboxProfile) -> Model<'_> {
         let parameters = profile.definitions().map(|definition| {
             let (name, value) = definition.to_str().unwrap().split_once('=').unwrap();
             (name.to_owned(), value.to_owned())
@@ -108,14 +122,34 @@ impl Model<'_> {
 }
 
 fn build(site: &Site, options: &str, network: &Reach) -> anyhow::Result<SandboxProfile> {
+    Ok(build_in(Mode::Seatbelt, site, options, network)?.0)
+}
+
+/// The profile, and the notes on what stays open.
+fn build_in(
+    mode: Mode,
+    site: &Site,
+    options: &str,
+    network: &Reach,
+) -> anyhow::Result<(SandboxProfile, Vec<String>)> {
+    let policy = site.try_load(options)?;
     let places = OwnPlaces {
-        view: site.path("~/state/view"),
+        mode,
+        mirror: mode.has_mirror().then(|| Mirrored {
+            root: policy.repo().to_owned(),
+            mountpoint: site.path("~/state/view"),
+        }),
+        caches: (!mode.has_mirror()).then(|| site.path("~/state/caches")),
         temp: site.path("~/temp"),
         brief: site.path("~/state/brief"),
         channel: site.path("~/state/channel"),
         terminals: Vec::new(),
     };
-    profile::build(&site.try_load(options)?, &places, network, "TAG")
+    let rules = PathRules::new(&policy, &places)?;
+    Ok((
+        profile::build(&policy, &rules, &places, network, "TAG")?,
+        rules.notes,
+    ))
 }
 
 #[test]
@@ -200,6 +234,9 @@ fn a_closed_network_leaves_only_its_ports() {
         .text;
     assert!(text.contains(r#"(remote tcp "localhost:3128")"#));
     assert!(!text.contains("mDNSResponder") && !text.contains("*:*"));
+    assert!(!text.contains("trustd"));
+    let open = build(&Site::new(), "", &Reach::Open).unwrap().text;
+    assert!(open.contains("trustd"));
 }
 
 #[test]
@@ -210,4 +247,103 @@ fn a_question_outside_the_repo_cannot_be_enforced() {
         .err()
         .unwrap();
     assert!(error.to_string().contains("cannot enforce"), "{error}");
+}
+
+#[test]
+fn without_a_mirror_the_repo_is_writable_but_for_what_runs_later() {
+    let site = Site::new();
+    let model = Model::alone(&site, "--deny *.pem");
+    for name in [
+        "src/a.rs",
+        ".git/index",
+        ".git/refs/heads/config",
+        ".vscode/x",
+        "~/state/caches/x",
+    ] {
+        assert!(model.allows(WRITE, name), "{name}");
+    }
+    for name in [
+        ".git/hooks/x",
+        ".git/CONFIG",
+        ".git/modules/a/config",
+        "a/.envrc",
+        "a/b.pem",
+        "~/notes",
+    ] {
+        assert!(!model.allows(WRITE, name), "{name}");
+    }
+    for operation in ["file-write-create", "file-write-unlink"] {
+        assert!(model.allows(operation, "a/.other"));
+        for name in [".git", "a/.git", ".claude"] {
+            assert!(!model.allows(operation, name), "{operation} {name}");
+        }
+    }
+    let narrow = Model::alone(&site, "--write src");
+    assert!(narrow.allows(WRITE, "src/a.rs") && !narrow.allows(WRITE, "README.md"));
+    assert!(!Model::alone(&site, "--read-only").allows(WRITE, "src/a.rs"));
+    assert!(build_in(Mode::SeatbeltAlone, &site, "--ask src", &Reach::Open).is_err());
+}
+
+#[test]
+fn an_agent_can_save_its_state_and_what_is_unguarded_there_is_named() {
+    let site = Site::new();
+    let options = "--profile codex --profile gemini";
+    let model = Model::alone(&site, options);
+    for name in [
+        "~/.gemini/projects.json.ab12.tmp",
+        "~/.codex/tmp/arg0/helper",
+    ] {
+        assert!(model.allows(WRITE, name), "{name}");
+    }
+    for name in [
+        "~/.gemini/settings.json",
+        "~/.gemini/other.tmp",
+        "~/.codex/config.toml",
+    ] {
+        assert!(!model.allows(WRITE, name), "{name}");
+    }
+    let (_, notes) = build_in(Mode::SeatbeltAlone, &site, options, &Reach::Open).unwrap();
+    for place in [
+        "~/.codex/shell_snapshots",
+        "~/.gemini/history",
+        "~/.codex/tmp",
+    ] {
+        assert!(notes[0].contains(place), "{place} in {notes:?}");
+    }
+}
+
+#[test]
+fn the_keychain_is_hidden_from_a_command_that_has_no_login_in_it() {
+    let site = Site::new();
+    let keychain = "~/Library/Keychains/login.keychain-db";
+    assert!(!Model::alone(&site, "").allows(READ, keychain));
+    assert!(Model::alone(&site, "--unprotect ~/Library/Keychains").allows(READ, keychain));
+}
+
+#[test]
+fn no_rule_allows_every_sysctl() {
+    let text = build(&Site::new(), "", &Reach::Open).unwrap().text;
+    let is_about_sysctl = |rule: &&Term| rule.items().iter().any(|it| it.word() == "sysctl-read");
+    let rules = parse(&text);
+    let names = rules
+        .iter()
+        .filter(is_about_sysctl)
+        .map(|rule| &rule.items()[2..]);
+    let [names] = Vec::from_iter(names)[..] else {
+        panic!("{text}")
+    };
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(!"kern.procargs2".starts_with(name.items()[1].word()));
+    }
+}
+
+/// A compiled profile may have 65,535 bytes, and an expression compiles to about its own length.
+#[test]
+fn an_everyday_profile_is_well_below_the_limit() {
+    let site = Site::new();
+    let options = "--profile claude --profile npm --profile cargo";
+    let (profile, _) = build_in(Mode::SeatbeltAlone, &site, options, &Reach::Open).unwrap();
+    let size: usize = profile.definitions().map(|it| it.len()).sum();
+    assert!(size < 40_000, "{size}");
 }

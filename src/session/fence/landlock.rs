@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
 use super::Fence;
-use crate::confine::Mode;
 use crate::confine::direct::OwnPlaces;
 use crate::confine::landlock::LandlockPlan;
 use crate::confine::remedy::Prerequisite;
@@ -48,7 +47,6 @@ pub fn build(
             from_command,
         });
     }
-    draft.record.confinement = Mode::Landlock.name().to_owned();
     draft.record.notes = plan.notes.clone();
     Ok(Box::new(Landlock {
         plan,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Fence;
-use crate::confine::Mode;
 use crate::confine::direct::OwnPlaces;
 use crate::confine::seatbelt::{self, Reach, Reports, SeatbeltPlan};
 use crate::gate::Gate;
@@ -33,8 +32,10 @@ pub fn build(
     }
     let tag = format!("writeward-{}", draft.record.id);
     let plan = SeatbeltPlan::new(&draft.policy, places, draft.record.staged, &network, &tag)?;
+    for (name, value) in seatbelt::variables(&places.temp) {
+        command.set(name, value);
+    }
     command.wrap(plan.wrapper());
-    draft.record.confinement = Mode::Seatbelt.name().to_owned();
     draft.record.notes = plan.notes;
     let reports = Some(Reports::open(&tag)?);
     Ok(Box::new(Seatbelt { proxy, reports }))

@@ -57,13 +57,16 @@ pub struct Record {
     pub command: Vec<OsString>,
     pub staged: bool,
     pub profiles: Vec<String>,
-    /// `namespaces`, `landlock`, `seatbelt`, or `none` for a bare mount.
+    /// The name of its `--confine` mode, or `none` for a bare mount.
     pub confinement: String,
     /// What this confinement leaves open.
     pub notes: Vec<String>,
     /// Where the host sees the repo's mirror, if it does.
     #[serde(with = "optional")]
     pub mountpoint: Option<PathBuf>,
+    /// The directory that shows there, if it is more than the repo.
+    #[serde(default, with = "optional", skip_serializing_if = "Option::is_none")]
+    pub mirror_root: Option<PathBuf>,
     /// Where it keeps what it holds, if holding is on.
     #[serde(default, with = "optional", skip_serializing_if = "Option::is_none")]
     pub held_layer: Option<PathBuf>,
@@ -95,6 +98,7 @@ impl Record {
             confinement: "none".to_owned(),
             notes: Vec::new(),
             mountpoint: None,
+            mirror_root: None,
             held_layer: None,
             dir: PathBuf::new(),
         }
@@ -106,6 +110,7 @@ impl Record {
         self.pid = std::process::id();
         self.notes.clear();
         self.mountpoint = None;
+        self.mirror_root = None;
     }
 
     pub(super) fn place(&mut self, id: String, dir: PathBuf) {
@@ -188,8 +193,9 @@ impl Record {
     /// The real path behind `path`, which differs if that lies in a mirror mounted beside the repo.
     pub fn unmirrored(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
+        let root = self.mirror_root.as_ref().unwrap_or(&self.repo);
         match self.mountpoint.as_ref().map(|it| path.strip_prefix(it)) {
-            Some(Ok(within)) => self.repo.iter().chain(within).collect(),
+            Some(Ok(within)) => root.iter().chain(within).collect(),
             _ => path.to_owned(),
         }
     }

@@ -1,0 +1,69 @@
+//! What the mirror leaves out of the two directories in which it shows through the session's own.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+use parking_lot::Mutex;
+
+use crate::confine::namespaces::{LaneKind, Lanes};
+use crate::disk::Veil;
+use crate::sys::fs::{Kind, Stat};
+
+const DEV: &str = "/dev";
+const MAX_DEVICES: usize = 16;
+
+/// Of `/tmp` it shows the user's own files. Of `/dev` it shows nothing, and notes what was wanted.
+pub struct LaneVeil {
+    shared_tmp: Option<PathBuf>,
+    /// These show whoever owns them, and so does the way to them.
+    mounted_back: Vec<PathBuf>,
+    user: u32,
+    wanted_devices: Mutex<BTreeSet<PathBuf>>,
+}
+
+impl LaneVeil {
+    pub fn new(lanes: &Lanes) -> LaneVeil {
+        LaneVeil {
+            shared_tmp: lanes.shown_through.map(Path::to_owned),
+            mounted_back: lanes
+                .of_kind(LaneKind::MountedBack)
+                .map(Path::to_owned)
+                .collect(),
+            user: geteuid().as_raw(),
+            wanted_devices: Mutex::default(),
+        }
+    }
+
+    /// The host's devices, and directories of them, that were looked for since the last call.
+    pub fn take_wanted_devices(&self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut self.wanted_devices.lock())
+    }
+
+    fn is_in_tmp(&self, path: &Path) -> bool {
+        (self.shared_tmp.as_ref()).is_some_and(|tmp| path.starts_with(tmp))
+    }
+}
+
+impl Veil for LaneVeil {
+    fn hangs_in(&self, directory: &Path) -> bool {
+        (self.is_in_tmp(directory) || directory.starts_with(DEV))
+            && !self.mounted_back.iter().any(|it| directory.starts_with(it))
+    }
+
+    fn covers(&self, path: &Path, stat: &Stat) -> bool {
+        let is_own = self.is_in_tmp(path) && stat.uid == self.user;
+        !is_own && !self.mounted_back.iter().any(|it| it.starts_with(path))
+    }
+
+    fn missed(&self, path: &Path, stat: &Stat) {
+        let may_be_device = matches!(
+            stat.kind,
+            Kind::CharDevice | Kind::Directory | Kind::Symlink
+        );
+        let mut wanted = self.wanted_devices.lock();
+        if path.starts_with(DEV) && may_be_device && wanted.len() < MAX_DEVICES {
+            wanted.insert(path.to_owned());
+        }
+    }
+}
