@@ -2,10 +2,12 @@
 
 mod agents;
 mod commands;
+mod companions;
 mod everyday;
 mod folding;
 mod git;
 mod layers;
+mod remedies;
 
 use crate::fixture::{Outcome, World};
 

@@ -16,7 +16,7 @@ use std::path::Path;
 use crate::load::OnDisk;
 use crate::policy::{Act, Facts, Outcome, Policy, Verdict};
 pub use explain::Ungated;
-pub use need::{GRANT_THE_FILE_INSTEAD, Needs};
+pub use need::{GRANT_THE_FILE_INSTEAD, Needs, lasting_pattern};
 pub use remedy::TO_HOLD;
 
 /// Speaks of one policy. Asking it changes nothing.

@@ -1,9 +1,12 @@
 //! Which grant a refused write was after. The remedy, `suggest` and `watch` all ask here.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::load::discover_git_dirs;
-use crate::policy::scratch::{is_temp_shaped, saved_through};
+use crate::load::{Flags, Launch, discover_git_dirs, load};
+use crate::policy::scratch::{is_random, is_temp_shaped, saved_through, stems};
+use crate::policy::{KnownCache, Pattern, Policy, Segment, glob};
 
 /// What to say where [`Needs::grant_for`] has no answer.
 pub const GRANT_THE_FILE_INSTEAD: &str = "a temporary name; grant the file that it was to replace";
@@ -12,18 +15,39 @@ pub struct Needs {
     dot_git: PathBuf,
     /// Where `.git` points, in a linked worktree or a submodule.
     shared_git_dir: Option<PathBuf>,
+    working_dirs: Vec<PathBuf>,
+    caches: Arc<[KnownCache]>,
 }
 
 impl Needs {
-    pub fn of_repo(repo: &Path) -> Needs {
+    /// For a session of which only the log is left.
+    pub fn of_repo(repo: &Path) -> Self {
+        let flags = Flags {
+            repo: Some(repo.to_owned()),
+            ..Flags::default()
+        };
+        let policy = load(&Launch {
+            flags,
+            ..Launch::default()
+        });
         let shared = discover_git_dirs(repo).filter(|git| git.points_back && git.common != repo);
-        Needs::new(repo, shared.as_ref().map(|git| &*git.common))
-    }
-
-    pub(super) fn new(repo: &Path, shared_git_dir: Option<&Path>) -> Needs {
         Needs {
             dot_git: repo.join(".git"),
-            shared_git_dir: shared_git_dir.map(Path::to_owned),
+            shared_git_dir: shared.map(|git| git.common),
+            working_dirs: vec![repo.to_owned()],
+            caches: policy
+                .map(|policy| policy.setup.caches.clone())
+                .unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn of(policy: &Policy) -> Self {
+        let shared = policy.setup.places.shared_git_dir(policy.repo());
+        Needs {
+            dot_git: policy.repo().join(".git"),
+            shared_git_dir: shared.map(Path::to_owned),
+            working_dirs: policy.working_dirs().into(),
+            caches: policy.setup.caches.clone(),
         }
     }
 
@@ -35,7 +59,114 @@ impl Needs {
         if git_dirs.any(|dir| refused.starts_with(dir)) {
             return Some(self.dot_git.clone());
         }
-        let file = saved_through(refused).unwrap_or_else(|| refused.to_owned());
-        (!file.file_name().is_some_and(is_temp_shaped)).then_some(file)
+        // So do those of a cache, whose names are often random.
+        let stores = self.caches_with(refused).filter_map(|cache| {
+            let below = refused.strip_prefix(&cache.pattern.root).ok()?;
+            match cache.is_shared || !cache.pattern.is_literal() {
+                true => below
+                    .parent()?
+                    .iter()
+                    .next()
+                    .map(|tool| cache.pattern.root.join(tool)),
+                false => Some(cache.pattern.root.clone()),
+            }
+        });
+        stores.max().or_else(|| file_behind(refused))
     }
+
+    /// The tool's profile that grants `refused`, and the rest of what that tool writes.
+    pub fn profile_for(&self, refused: &Path) -> Option<&'static str> {
+        let covering = self.caches_with(refused).find_map(|cache| cache.profile);
+        // A tool starts by making the directory above its cache, such as `~/.cargo`.
+        covering.or_else(|| {
+            let is_beneath = |cache: &&KnownCache| cache.pattern.root.starts_with(refused);
+            let mut tools = self
+                .caches
+                .iter()
+                .filter(is_beneath)
+                .filter_map(|cache| cache.profile);
+            let first = tools.next()?;
+            let is_its_own = refused.file_name()?.as_bytes().ends_with(first.as_bytes());
+            (is_its_own && tools.all(|tool| tool == first)).then_some(first)
+        })
+    }
+
+    fn caches_with(&self, path: &Path) -> impl Iterator<Item = &KnownCache> {
+        let is_at_work = self.working_dirs.iter().any(|dir| path.starts_with(dir));
+        (self.caches.iter()).filter(move |cache| {
+            let holds_work = || {
+                self.working_dirs
+                    .iter()
+                    .any(|dir| dir.starts_with(&cache.pattern.root))
+            };
+            !is_at_work && cache.pattern.covers(path) && !holds_work()
+        })
+    }
+}
+
+/// The file that `path` was to become, unless it is a temporary name that does not tell.
+pub(super) fn file_behind(path: &Path) -> Option<PathBuf> {
+    let file = saved_through(path).or_else(|| stem_of_random_name(path));
+    let file = file.unwrap_or_else(|| path.to_owned());
+    let name = file.file_name().unwrap_or_default();
+    // `ln -sf` goes through such a name.
+    let is_links = (name.as_bytes().strip_prefix(b"Cu")).is_some_and(looks_drawn);
+    (!is_temp_shaped(name) && !is_links).then_some(file)
+}
+
+/// The `F` of `F.Ab12Cd`, as `mkstemp` makes it, and of `F.1234` if that is a file.
+fn stem_of_random_name(path: &Path) -> Option<PathBuf> {
+    let suffix = path.extension()?.as_bytes();
+    let files: Vec<PathBuf> = stems(path.file_name()?)
+        .map(|stem| path.with_file_name(stem))
+        .collect();
+    let existing = files.iter().find(|file| file.is_file());
+    match suffix {
+        _ if suffix.iter().all(u8::is_ascii_digit) => existing.cloned(),
+        _ if looks_drawn(suffix) => existing.or(files.first()).cloned(),
+        _ => None,
+    }
+}
+
+/// Whether six characters were drawn at random, as against a word such as `backup`.
+fn looks_drawn(text: &[u8]) -> bool {
+    is_random(text, 6) && !text.iter().all(u8::is_ascii_lowercase)
+}
+
+/// The pattern that names `path` in the next session too.
+///
+/// A random part of its name becomes wildcards. For a symlink, which a pattern would follow, one
+/// letter goes in brackets.
+pub fn lasting_pattern(path: &Path, is_symlink: bool) -> Pattern {
+    let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
+        return Pattern::literal(path);
+    };
+    let name = name.as_bytes();
+    let is_hex = |part: &[u8]| {
+        part.iter()
+            .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-')
+    };
+    let is_unique = |part: &[u8]| {
+        let has = |class: fn(&u8) -> bool| part.iter().any(class);
+        part.len() >= 8 && is_hex(part) && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic)
+    };
+    let spell = |part: &[u8]| match (0..part.len())
+        .find(|&at| (at == 0 || b"-_".contains(&part[at - 1])) && is_unique(&part[at..]))
+    {
+        Some(at) => [glob::escape(&part[..at]), vec![b'?'; part.len() - at]].concat(),
+        None => glob::escape(part),
+    };
+    let parts: Vec<_> = name.split(|&byte| byte == b'.').map(spell).collect();
+    let text = match name.iter().rposition(u8::is_ascii_alphanumeric) {
+        _ if parts.join(&b'.') != glob::escape(name) => parts.join(&b'.'),
+        _ if !is_symlink => return Pattern::literal(path),
+        Some(at) => [
+            glob::escape(&name[..at]),
+            vec![b'[', name[at], b']'],
+            glob::escape(&name[at + 1..]),
+        ]
+        .concat(),
+        None => [glob::escape(name), vec![b'*']].concat(),
+    };
+    Pattern::beneath(dir, &[Segment::Glob(text.into())])
 }

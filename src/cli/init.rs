@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use crate::policy::{self, REPO_POLICY};
+use crate::load::{self, REPO_POLICY};
 use crate::text::printable;
 
 /// Write a commented .writeward.toml for this repo
@@ -21,7 +21,7 @@ pub struct InitArgs {
 }
 
 pub fn init(args: InitArgs) -> Result<ExitCode> {
-    let repo = policy::find_repo(args.repo.as_deref())?;
+    let repo = load::find_repo(args.repo.as_deref())?;
     let path = repo.join(REPO_POLICY);
     let text = starter(&repo);
     match File::create_new(&path) {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use super::run::SessionOptions;
-use crate::policy::Flags;
+use crate::load::Flags;
 use crate::session::store::Kind;
 use crate::session::{Force, Start, mount as mounts};
 use crate::text::printable;

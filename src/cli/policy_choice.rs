@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::policy::{self, Flags, Launch, Policy};
+use crate::load::{Flags, Launch, load};
+use crate::policy::Policy;
 use crate::session::control::{self, Channel};
 use crate::session::store::Store;
 
@@ -26,7 +27,7 @@ impl PolicyChoice {
 
     /// The policy that a session would get with these options.
     pub fn load(self) -> Result<Policy> {
-        let policy = policy::load(&Launch {
+        let policy = load(&Launch {
             flags: self.flags,
             review: self.review,
             command: Vec::new(),

@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::policy_choice::PolicyChoice;
-use crate::policy::{self, Policy, Ungated};
+use crate::advice::{Adviser, Ungated};
+use crate::load::real_path;
+use crate::policy::Policy;
 
 /// Explain the verdict on a path: the rule, its source, and how to change it
 ///
@@ -26,12 +28,12 @@ pub struct WhyArgs {
 }
 
 pub fn why(args: WhyArgs) -> Result<ExitCode> {
-    let path = policy::real_path(&args.path)?;
+    let path = real_path(&args.path)?;
     let text = match args.policy.enclosing_session() {
         Some(session) => session.why(&path)?,
         None => {
             let policy = args.policy.load()?;
-            policy.explain(&path, lane(&policy, &path))
+            Adviser::ahead(&policy).explain(&path, lane(&policy, &path))
         }
     };
     io::stdout().write_all(text.as_bytes())?;

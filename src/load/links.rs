@@ -4,10 +4,7 @@ use std::path::Path;
 
 use super::OnDisk;
 use super::compile::Compiler;
-use crate::policy::fold::fold;
-use crate::policy::{
-    Act, Clause, Effect, Evidence, GitDirs, Outcome, Pattern, Policy, Segment, Subject, glob,
-};
+use crate::policy::{Act, Clause, Effect, Evidence, GitDirs, Outcome, Pattern, Policy, Subject};
 use crate::protect::git::config;
 use crate::protect::{self, protected_names, protection_rule};
 
@@ -144,52 +141,9 @@ fn from_here(clause: &Clause, subject: &Subject) -> Vec<Clause> {
         let beneath = clause.pattern.root.starts_with(subject.path);
         return beneath.then(|| clause.clone()).into_iter().collect();
     };
-    let segments = clause.pattern.rest.as_slice();
-    let matches = |segment: &Segment, name: &[u8]| {
-        let spell = |text: &[u8]| {
-            if subject.folded {
-                fold(text)
-            } else {
-                text.to_vec()
-            }
-        };
-        match segment {
-            Segment::Name(text) => spell(text) == name,
-            Segment::Glob(text) => glob::matches(&spell(text), name),
-            Segment::AnyDepth => true,
-        }
-    };
-    // How many segments have been used up, in each way of matching the names so far.
-    let mut used = vec![0];
-    let mut named = vec![0];
-    for name in &subject.names[depth..] {
-        let spanning: Vec<usize> = used
-            .iter()
-            .copied()
-            .filter(|&at| segments.get(at) == Some(&Segment::AnyDepth))
-            .collect();
-        let next = used
-            .iter()
-            .map(|&at| at + usize::from(spanning.contains(&at)));
-        named = next
-            .filter(|&at| {
-                segments
-                    .get(at)
-                    .is_some_and(|segment| matches(segment, name))
-            })
-            .map(|at| at + 1)
-            .collect();
-        used = [spanning, named.clone()].concat();
-        used.sort_unstable();
-        used.dedup();
-    }
-    named
-        .iter()
-        .map(|&at| {
-            clause.derive(
-                clause.effect,
-                Pattern::beneath(subject.path, &segments[at..]),
-            )
-        })
+    let progress = clause.pattern.walk(&subject.names[depth..], subject.folded);
+    let anchored = |at| Pattern::beneath(subject.path, &clause.pattern.rest[at..]);
+    (progress.named.into_iter())
+        .map(|at| clause.derive(clause.effect, anchored(at)))
         .collect()
 }

@@ -7,7 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::compile::Compiler;
 use super::layer::{Item, Key, Source};
-use crate::policy::{Act, Clause, Effect, OUTSIDE_WRITE_SET, Outcome, Pattern, Policy, Rule};
+use crate::policy::{
+    Act, Cause, Clause, Effect, OUTSIDE_WRITE_SET, Outcome, Pattern, Policy, Rule,
+};
 use crate::text::shell_word;
 
 const MAX_LIVE_CHANGES: usize = 1000;
@@ -15,7 +17,11 @@ const MAX_LIVE_CHANGES: usize = 1000;
 impl Policy {
     /// This policy with one more grant. Fails if a stronger rule would leave it without effect.
     pub fn with_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<Policy> {
-        let written = pattern.as_ref();
+        self.widened(pattern.as_ref(), cwd, false)
+    }
+
+    /// The same, with built-in protection and hiding lifted there too if `unprotect` is set.
+    pub fn widened(&self, written: &OsStr, cwd: &Path, unprotect: bool) -> Result<Policy> {
         let pattern = self.live_pattern(written, cwd)?;
         // As written, `.` would not say which directory was meant.
         let text = live_item(&pattern.spelled(self.repo(), self.home())).describe();
@@ -23,12 +29,25 @@ impl Policy {
         let grant = Clause::new(Effect::Live, pattern.clone(), text, true);
         let mut clauses = self.without_revocations_of(&pattern);
         clauses.retain(|clause| clause.rule.id != grant.rule.id);
+        if unprotect {
+            let beyond = self.setup.places.beyond_git_pointers(&pattern);
+            let lifted = beyond.into_iter().chain([pattern.clone()]);
+            compiler
+                .clauses
+                .extend(lifted.map(|pattern| grant.derive(Effect::Unprotect, pattern)));
+        }
         compiler.grant(grant);
         let widened = self.with_live_clauses([clauses, compiler.clauses].concat())?;
 
         if let Some(rule) = self.outranks(&pattern, &widened) {
+            let way_on = match rule.cause {
+                Cause::Protection | Cause::Credential => {
+                    "; `writeward allow --unprotect` lifts that"
+                }
+                _ => "",
+            };
             bail!(
-                "{} would stay refused by a stronger rule: {}",
+                "{} would stay refused by a stronger rule: {}{way_on}",
                 shell_word(written),
                 rule.text
             );

@@ -4,7 +4,9 @@
 #![forbid(unsafe_code)]
 
 mod builtin;
+mod caches;
 mod claude;
+mod companions;
 mod compile;
 mod file;
 mod flags;
@@ -13,6 +15,7 @@ mod git;
 mod holding;
 #[allow(dead_code, reason = "`allow --read` is about to use it")]
 mod home;
+mod idle;
 mod keys;
 mod lanes;
 mod layer;
@@ -114,6 +117,9 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let shield = loader.shield(&mut compiler, &variables)?;
     loader.expect_index_refresh(&mut compiler);
     loader.add_parts_of_home(&mut compiler)?;
+    let caches = loader.known_caches(&mut compiler)?;
+    compiler.spare_lfs();
+    loader.warnings.extend(compiler.grant_jj_store());
 
     let clauses = compiler.clauses;
     let git_dirs = distinct(
@@ -155,6 +161,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         variables,
         review: launch.review,
         holds,
+        caches: caches.into(),
         repo_forbids_holding: layer::with_key(&layers.repo, Key::NoHold).next().is_some(),
         mirrors_home: !launch.flags.mirrors_repo_only,
         agent,
@@ -172,6 +179,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     };
     loader.warn_of_shield(&policy);
     loader.warn_of_idle_ports(&policy);
+    loader.warn_of_idle_options(&policy);
     policy = loader.hide_home(policy)?;
     if let Some(setup) = Arc::get_mut(&mut policy.setup) {
         setup.warnings = loader.warnings;

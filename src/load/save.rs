@@ -15,8 +15,13 @@ use crate::text::shell_word;
 impl Policy {
     /// Adds `pattern` to the user's policy, for this repo only. Returns that file.
     pub fn save_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<PathBuf> {
+        self.save_widening(pattern.as_ref(), cwd, false)
+    }
+
+    /// The same, with built-in protection lifted there too if `unprotect` is set.
+    pub fn save_widening(&self, pattern: &OsStr, cwd: &Path, unprotect: bool) -> Result<PathBuf> {
         let pattern = self
-            .live_pattern(pattern.as_ref(), cwd)?
+            .live_pattern(pattern, cwd)?
             .spelled(self.repo(), self.home());
         let (Some(pattern), Some(repo)) = (pattern.to_str(), self.repo().to_str()) else {
             bail!(
@@ -25,14 +30,18 @@ impl Policy {
             );
         };
         let file = &self.setup.user_policy;
-        add_to_file(file, repo, pattern).with_context(|| {
-            format!("cannot save the grant in {}", self.setup.places.short(file))
-        })?;
+        add_to_file(
+            file,
+            repo,
+            &["allow", "unprotect"][..=usize::from(unprotect)],
+            pattern,
+        )
+        .with_context(|| format!("cannot save the grant in {}", self.setup.places.short(file)))?;
         Ok(file.clone())
     }
 }
 
-fn add_to_file(file: &Path, repo: &str, pattern: &str) -> Result<()> {
+fn add_to_file(file: &Path, repo: &str, keys: &[&str], pattern: &str) -> Result<()> {
     // A dotfile manager's symlink stays one.
     let file = fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
     let dir = file.parent().context("it has no directory")?;
@@ -54,13 +63,15 @@ fn add_to_file(file: &Path, repo: &str, pattern: &str) -> Result<()> {
         .or_insert(toml_edit::table())
         .as_table_like_mut()
         .context("its entry for this repo is not a table")?;
-    let grants = table
-        .entry("allow")
-        .or_insert(Array::new().into())
-        .as_array_mut()
-        .context("its `allow` is not an array")?;
-    if !grants.iter().any(|grant| grant.as_str() == Some(pattern)) {
-        grants.push(pattern);
+    for key in keys {
+        let grants = table
+            .entry(key)
+            .or_insert(Array::new().into())
+            .as_array_mut()
+            .with_context(|| format!("its `{key}` is not an array"))?;
+        if !grants.iter().any(|grant| grant.as_str() == Some(pattern)) {
+            grants.push(pattern);
+        }
     }
 
     let mut replacement = tempfile::NamedTempFile::new_in(dir)?;

@@ -82,7 +82,9 @@ impl Surroundings {
         }
         let is_top_level = |dir: &&Path| {
             let dot_git = dir.join(".git");
-            dot_git.is_file() || fs::symlink_metadata(dot_git.join("HEAD")).is_ok()
+            dir.join(".jj/working_copy").is_dir()
+                || dot_git.is_file()
+                || fs::symlink_metadata(dot_git.join("HEAD")).is_ok()
         };
         let repo = self.cwd.ancestors().find(is_top_level).unwrap_or(&self.cwd);
         ensure!(

@@ -7,7 +7,7 @@ use crate::advice::Adviser;
 pub use crate::advice::{GRANT_THE_FILE_INSTEAD, Needs, Ungated};
 #[cfg(test)]
 pub use crate::load::Site;
-pub use crate::load::{Flags, Launch, REPO_POLICY, find_repo, load, real_path};
+pub use crate::load::{Flags, Launch, find_repo, load};
 pub use crate::protect::PROTECTED_NAMES;
 
 #[allow(dead_code, reason = "each goes with its last caller")]

@@ -30,6 +30,7 @@ pub struct Subject<'a> {
 }
 
 /// For each effect, one clause in each relation to one path.
+#[derive(Clone)]
 pub struct Hits<'policy> {
     clauses: &'policy [Clause],
     covering: [u32; Effect::COUNT],
@@ -147,6 +148,14 @@ impl<'policy> Hits<'policy> {
     pub fn depth(&self, effect: Effect) -> Option<usize> {
         self.covered(effect)
             .then(|| self.depths[effect as usize].into())
+    }
+
+    /// These hits, as if a pattern of `effect` matched the path too.
+    pub fn assuming(&self, effect: Effect) -> Self {
+        let mut hits = self.clone();
+        hits.covering[effect as usize] = NONE - 1;
+        hits.innermost[effect as usize] = self.length as u16;
+        hits
     }
 
     /// How many names the deepest pattern that covers the path matched.

@@ -84,6 +84,21 @@ impl Policy {
         }
     }
 
+    /// Whether built-in protection would stand in the way of `act`, if a user granted `path`.
+    pub fn protects_once_granted(&self, act: Act, path: &Path, facts: &dyn Facts) -> bool {
+        self.index.with(path, |subject, hits| {
+            let condition = self.protection(
+                subject,
+                &hits.assuming(Effect::Live),
+                act,
+                &Evidence::new(facts),
+            );
+            condition.is_some_and(|it| {
+                matches!(it.outcome, Outcome::Deny | Outcome::Vet(Vetting::RepoCopy))
+            })
+        })
+    }
+
     /// The rule that keeps `path` from being read.
     pub fn hiding(&self, path: &Path) -> Option<&Rule> {
         self.index.with(path, |_, hits| {
@@ -142,6 +157,12 @@ impl Policy {
             Ok(rule) => condition.unwrap_or(Verdict::new(Outcome::Allow, rule)),
             Err(_) if condition.is_none() && self.is_scratch(subject, act, evidence) => {
                 Verdict::new(Outcome::Scratch, &BESIDE)
+            }
+            Err(_)
+                if condition.is_none()
+                    && let Some(rule) = self.forerunner(subject, act, evidence) =>
+            {
+                Verdict::new(Outcome::Allow, rule)
             }
             Err(rule) => Verdict::deny(rule),
         }
@@ -230,6 +251,32 @@ impl Policy {
         rule.or(empty_dir).ok_or(&*OUTSIDE)
     }
 
+    /// The grant that names exactly this path.
+    fn grant_by_name(&self, path: &Path) -> Option<&Rule> {
+        self.index.with(path, |subject, hits| {
+            let mut grants = Effect::GRANTS.into_iter().chain([Effect::Within]);
+            let is_named = grants.any(|grant| hits.exact(grant)) && restriction(hits).is_none();
+            self.grant(subject, hits, Act::PlaceFile)
+                .ok()
+                .filter(|_| is_named)
+        })
+    }
+
+    /// The grant of a missing directory that is being made under a random name, and then renamed.
+    /// Cargo does that with `target`, so as to tag it as a cache first. Nothing else fits in it.
+    fn forerunner(&self, subject: &Subject, act: Act, evidence: &Evidence) -> Option<&Rule> {
+        let dir = match subject.path.parent() {
+            _ if act.is_on_directory() => subject.path,
+            Some(dir) if subject.path.ends_with("CACHEDIR.TAG") && act != Act::PlaceSpecial => dir,
+            _ => return None,
+        };
+        let granted = dir.with_file_name(scratch::before_random_end(dir.file_name()?)?);
+        let rule = self.grant_by_name(&granted)?;
+        let is_wanted =
+            act != Act::PlaceDirectory || evidence.presence(&granted) == Presence::Missing;
+        (is_wanted && evidence.is_new(dir)).then_some(rule)
+    }
+
     /// Whether the path has a temp-shaped name and lies beside a writable file.
     fn is_scratch(&self, subject: &Subject, act: Act, evidence: &Evidence) -> bool {
         let (Some(dir), Some(name)) = (subject.path.parent(), subject.path.file_name()) else {
@@ -238,20 +285,14 @@ impl Policy {
         if !act.places() || act == Act::PlaceSpecial {
             return false;
         }
-        let granted_by_name = |sibling: &Path| {
-            self.index.with(sibling, |subject, hits| {
-                (Effect::GRANTS.into_iter().chain([Effect::Within])).any(|grant| hits.exact(grant))
-                    && restriction(hits).is_none()
-                    && self.grant(subject, hits, Act::PlaceFile).is_ok()
-            })
-        };
         scratch::is_temp_shaped(name) && self.index.with(dir, |_, hits| hits.exact(Effect::Beside))
             || (scratch::stems(name).map(|stem| dir.join(stem)))
                 .chain(
                     scratch::saved_through(subject.path).filter(|_| scratch::is_temp_shaped(name)),
                 )
                 .any(|file| {
-                    granted_by_name(&file) && evidence.presence(&file) != Presence::Directory
+                    self.grant_by_name(&file).is_some()
+                        && evidence.presence(&file) != Presence::Directory
                 })
     }
 }

@@ -16,6 +16,16 @@ pub struct GitDirs {
     pub points_back: bool,
 }
 
+/// A cache or a tool's store.
+#[derive(Clone)]
+pub struct KnownCache {
+    pub pattern: Pattern,
+    /// The tool's profile that grants it, if one does.
+    pub profile: Option<&'static str>,
+    /// Whether each entry belongs to another tool, as in `~/.cache`.
+    pub is_shared: bool,
+}
+
 /// The places that patterns refer to.
 #[derive(Clone, Default)]
 pub struct Landmarks {

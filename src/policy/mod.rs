@@ -41,7 +41,7 @@ pub use holding::Holding;
 pub use hosts::Net;
 pub use index::{Hits, Index, Subject};
 pub use judge::OUTSIDE_WRITE_SET;
-pub use landmarks::{GitDirs, Landmarks};
+pub use landmarks::{GitDirs, KnownCache, Landmarks};
 pub use pattern::{Pattern, Segment};
 pub use verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
@@ -76,6 +76,7 @@ pub struct Setup {
     pub variables: VariableRules,
     pub review: bool,
     pub holds: bool,
+    pub caches: Arc<[KnownCache]>,
     pub repo_forbids_holding: bool,
     /// Whether the mirror serves more than the working directories, and so can hold a change there.
     pub mirrors_home: bool,

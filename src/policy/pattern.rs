@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::fold::fold;
 use super::glob;
 
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -25,6 +26,14 @@ pub struct Pattern {
     /// The literal prefix, which is never read as a glob.
     pub root: PathBuf,
     pub rest: Vec<Segment>,
+}
+
+/// How far a path gets in a pattern, as counts of the segments that its names have used up.
+pub struct Progress {
+    /// One for each way in which the pattern names the path itself.
+    pub named: Vec<usize>,
+    /// Those, and each `**` that stands for the path.
+    pub open: Vec<usize>,
 }
 
 /// Where a written pattern starts.
@@ -132,6 +141,43 @@ impl Pattern {
     /// Whether this pattern plainly covers all that `other` does.
     pub fn includes(&self, other: &Pattern) -> bool {
         self == other || self.is_literal() && other.root.starts_with(&self.root)
+    }
+
+    /// Matches the `names` that follow the root, which are `folded` or not. The trie does the same
+    /// for many patterns at once.
+    pub fn walk(&self, names: &[&[u8]], folded: bool) -> Progress {
+        let spell = |text: &[u8]| if folded { fold(text) } else { text.to_vec() };
+        let matches = |at: usize, name: &[u8]| match self.rest.get(at) {
+            Some(Segment::Name(text)) => spell(text) == name,
+            Some(Segment::Glob(text)) => glob::matches(&spell(text), name),
+            Some(Segment::AnyDepth) | None => false,
+        };
+        let spans = |at: &usize| self.rest.get(*at) == Some(&Segment::AnyDepth);
+        let (mut named, mut open) = (vec![0], vec![0]);
+        for name in names {
+            let next = open.iter().map(|at| at + usize::from(spans(at)));
+            named = next
+                .filter(|&at| matches(at, name))
+                .map(|at| at + 1)
+                .collect();
+            open.retain(spans);
+            open.extend(&named);
+            open.sort_unstable();
+            open.dedup();
+        }
+        Progress { named, open }
+    }
+
+    /// Whether it matches `path` or an ancestor.
+    pub fn covers(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.root).is_ok_and(|below| {
+            let names: Vec<_> = components(below.as_os_str().as_bytes()).collect();
+            (0..=names.len()).any(|depth| {
+                self.walk(&names[..depth], false)
+                    .open
+                    .contains(&self.rest.len())
+            })
+        })
     }
 
     /// What follows the root, in pattern syntax.

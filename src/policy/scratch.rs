@@ -75,3 +75,9 @@ fn is_name(name: &[u8]) -> bool {
 pub fn is_anonymous(path: &Path) -> bool {
     path.file_name().is_some_and(is_temp_shaped) && saved_through(path).is_none()
 }
+
+/// The `D` of `DXXXXXX`, as `mkdtemp` makes it.
+pub fn before_random_end(name: &OsStr) -> Option<&OsStr> {
+    let (stem, end) = name.as_bytes().split_last_chunk::<6>()?;
+    (is_name(stem) && is_random(end, 6)).then(|| OsStr::from_bytes(stem))
+}

@@ -68,6 +68,8 @@ const HELD_NAMES: &[&str] = &[
     ".config/lefthook*",
     ".pre-commit-config.y*ml",
     ".direnv",
+    ".jj/repo/config.toml",
+    ".jj/workspace-config.toml",
     "*.code-workspace",
 ];
 

@@ -3,18 +3,21 @@
 mod caution;
 mod plan;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::output::plural;
-use crate::audit::Reader;
-use crate::policy::Pattern;
+use crate::advice::lasting_pattern;
+use crate::audit::{Op, Reader};
 use crate::session::store::{Kind, Record, Selector};
 use crate::text::{shell_word, steers_terminal};
 use plan::{Need, Plan};
+
+const MAX_EARLIER_RUNS: usize = 5;
 
 /// Print a policy file with the grants that a session's refused writes needed
 #[derive(clap::Args)]
@@ -28,13 +31,43 @@ pub struct SuggestArgs {
 
 pub fn suggest(args: SuggestArgs) -> Result<ExitCode> {
     let session = args.selector.for_reading()?;
-    let mut reader = Reader::open(&session.log_path())?;
     let mut plan = Plan::new(&session);
-    while let Some(record) = reader.next_record()? {
-        plan.add(&record);
+    read_into(&mut plan, &session)?;
+    if !plan.is_empty() {
+        let mut earlier = Plan::new(&session);
+        let mut runs = args.selector.candidates().unwrap_or_default();
+        runs.retain(|run| {
+            run.repo == session.repo
+                && run.command == session.command
+                && run.started < session.started
+        });
+        runs.sort_by_key(|run| run.started);
+        for run in runs.iter().rev().take(MAX_EARLIER_RUNS) {
+            // One that has been collected since has nothing to add.
+            let _ = read_into(&mut earlier, run);
+        }
+        if !earlier.is_empty() {
+            plan = Plan::new(&session);
+            plan.build_on(earlier);
+            read_into(&mut plan, &session)?;
+        }
     }
     print(&plan, &session, &mut io::stdout().lock())?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn read_into(plan: &mut Plan, session: &Record) -> Result<()> {
+    let mut reader = Reader::open(&session.log_path())?;
+    while let Some(record) = reader.next_record()? {
+        plan.add(&record);
+    }
+    Ok(())
+}
+
+fn spelled(path: &Path, need: &Need, session: &Record) -> OsString {
+    let is_symlink = path.is_symlink()
+        || need.ops.contains(&Op::Symlink) && !need.ops.contains(&Op::Mkdir) && !path.is_dir();
+    lasting_pattern(path, is_symlink).spelled(&session.repo, &session.home)
 }
 
 fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> {
@@ -43,13 +76,20 @@ fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> 
         "# Grants for the writes that were refused in session {}.",
         session.id
     )?;
-    if plan.grants.is_empty() {
+    if plan.is_empty() {
         writeln!(out, "# There are none to suggest.")?;
     } else {
         writeln!(
             out,
             "# The guarded command chose these paths: read them before you pass this file to --policy."
         )?;
+    }
+    if !plan.profiles.is_empty() {
+        writeln!(out, "\n# The caches of these tools.\nprofiles = [")?;
+        for (name, need) in &plan.profiles {
+            writeln!(out, "    \"{name}\", # {}", describe(need))?;
+        }
+        writeln!(out, "]")?;
     }
     let (inside, outside): (Vec<_>, Vec<_>) = plan
         .grants
@@ -64,13 +104,16 @@ fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> 
         out,
     )?;
 
-    if session.kind == Kind::Review && !plan.grants.is_empty() {
+    if session.kind == Kind::Review && !plan.is_empty() {
         writeln!(
             out,
             "\n# `review` takes no grant from a file. Give it these options:"
         )?;
-        for path in plan.grants.keys() {
-            let pattern = Pattern::literal(path).spelled(&session.repo, &session.home);
+        for name in plan.profiles.keys() {
+            writeln!(out, "#   --profile {name}")?;
+        }
+        for (path, need) in &plan.grants {
+            let pattern = spelled(path, need, session);
             writeln!(out, "#   --write {}", shell_word(pattern))?;
         }
     }
@@ -102,7 +145,7 @@ fn print_grants(
     }
     writeln!(out, "\n# {heading}\n{key} = [")?;
     for (path, need) in grants {
-        let pattern = Pattern::literal(path).spelled(&session.repo, &session.home);
+        let pattern = spelled(path, need, session);
         writeln!(
             out,
             "    {}, # {}",

@@ -5,8 +5,9 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use super::caution::Caution;
+use crate::advice::{GRANT_THE_FILE_INSTEAD, Needs};
 use crate::audit::{Op, Record, sentence};
-use crate::policy::{GRANT_THE_FILE_INSTEAD, Needs, OUTSIDE_WRITE_SET};
+use crate::policy::OUTSIDE_WRITE_SET;
 use crate::session::store;
 
 /// This many grants in one directory become a grant of the directory.
@@ -25,6 +26,8 @@ pub struct Need {
 
 pub struct Plan<'a> {
     pub grants: BTreeMap<PathBuf, Need>,
+    /// The tools whose profile grants their cache.
+    pub profiles: BTreeMap<&'static str, Need>,
     /// By what was refused, safe to print, with the reason.
     pub withheld: BTreeMap<String, (String, Need)>,
     /// Refusals that the log only counted, or that did not fit.
@@ -32,12 +35,16 @@ pub struct Plan<'a> {
     session: &'a store::Record,
     caution: Caution,
     needs: Needs,
+    /// What earlier runs of the command were refused, and this one has not been seen to use yet.
+    earlier: BTreeMap<PathBuf, Need>,
 }
 
 impl<'a> Plan<'a> {
     pub fn new(session: &'a store::Record) -> Self {
         Self {
             grants: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+            earlier: BTreeMap::new(),
             withheld: BTreeMap::new(),
             unlisted: 0,
             session,
@@ -46,7 +53,36 @@ impl<'a> Plan<'a> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.grants.is_empty() && self.profiles.is_empty()
+    }
+
+    /// Keeps what was suggested for an `earlier` run, as far as this one turns out to use it, so
+    /// that the new suggestion can replace the old.
+    pub fn build_on(&mut self, earlier: Plan) {
+        self.earlier = earlier.grants;
+        let is_in_force = |name: &str| self.session.profiles.iter().any(|known| known == name);
+        self.profiles.extend(
+            earlier
+                .profiles
+                .into_iter()
+                .filter(|(name, _)| is_in_force(name)),
+        );
+    }
+
     pub fn add(&mut self, record: &Record) {
+        if record.allowed && !self.earlier.is_empty() {
+            for path in record
+                .path
+                .iter()
+                .chain(&record.to)
+                .flat_map(|path| path.ancestors())
+            {
+                if let Some((grant, need)) = self.earlier.remove_entry(path) {
+                    self.grant(grant, need);
+                }
+            }
+        }
         if record.allowed || record.expected {
             return;
         }
@@ -58,6 +94,17 @@ impl<'a> Plan<'a> {
             let why = "a connection; `net` lists the hosts that may be reached";
             return self.withhold(self.session.places().target(record), why.to_owned(), record);
         };
+        if let Some(profile) = self
+            .needs
+            .profile_for(path)
+            .filter(|_| is_grantable(record))
+        {
+            return self
+                .profiles
+                .entry(profile)
+                .or_default()
+                .merge(Need::of(record));
+        }
         match self
             .grants
             .range_mut::<Path, _>((Bound::Unbounded, Bound::Included(path)))

@@ -1,5 +1,7 @@
 //! Explains failures whose cause the list of refusals does not make plain.
 
+mod git_leftovers;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +32,7 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
         .collect();
     let mut hints = Vec::from_iter(to_hold(report));
     hints.extend(vanished_dirs(report));
+    hints.extend(git_leftovers::hints(report));
     hints.extend(kept_from_git(tally, places));
     hints.extend(closed.iter().map(|socket| socket.hint(places)));
     let push_failed = failed && is_git_push(&report.record.command_line());

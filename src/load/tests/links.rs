@@ -1,7 +1,7 @@
 //! Rules that meet a symlink.
 
 use super::*;
-use crate::policy::{find_repo, real_path};
+use crate::load::{find_repo, real_path};
 
 #[test]
 fn restrictions_cover_a_symlink_and_its_target() {

@@ -80,7 +80,7 @@ fn the_pattern_for_a_path_names_that_path_alone() {
         let path = site
             .around
             .path(OsStr::from_bytes(&[b"./", name].concat()), &site.repo);
-        let path = crate::policy::real_path(&path).unwrap();
+        let path = crate::load::real_path(&path).unwrap();
         assert_eq!(
             policy
                 .locate(policy.pattern_for(&path), &site.repo)
