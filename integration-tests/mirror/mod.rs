@@ -9,6 +9,8 @@ mod posix;
 mod resources;
 mod sqlite;
 mod stalls;
+mod warming;
+mod watchers;
 
 use crate::fixture::{Session, World, eventually, quote};
 

@@ -33,6 +33,7 @@ mod polling;
 mod recent;
 mod replay;
 mod tree;
+mod warming;
 mod watches;
 mod workers;
 
@@ -126,7 +127,12 @@ impl Mirror {
 
     /// Starts the threads that make calls through the mount, once it is being served.
     pub fn open_door(&self, door: Door) -> std::io::Result<()> {
-        replay::start(&self.tree, Arc::new(door))
+        let door = Arc::new(door);
+        // Warming would keep a mount that the host sees busy, so that it could not be unmounted.
+        if let Door::Detached(_) = *door {
+            warming::start(self.tree.clone(), door.clone())?;
+        }
+        replay::start(&self.tree, door)
     }
 
     /// Returns once the kernel has heard of all that the watches have seen until now.

@@ -20,7 +20,7 @@ use crate::sys::fs::Stat;
 
 /// A file up to this size goes to the kernel with its first open. That saves a READ, and the
 /// GETATTR that follows every READ.
-const PUSHED_BYTES: u64 = 128 << 10;
+pub(super) const PUSHED_BYTES: u64 = 128 << 10;
 
 /// From this size, a file that the session cannot write is worth lending to the kernel.
 const LENT_BYTES: u64 = 4 << 20;

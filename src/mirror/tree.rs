@@ -19,6 +19,7 @@ use super::mounts::Mounts;
 use super::nodes::Nodes;
 use super::recent::Recent;
 use super::replay::Replays;
+use super::warming::Activity;
 use super::watches::{Source, Watches};
 use super::{Config, NodeId};
 use crate::disk::{Disk, View};
@@ -41,6 +42,7 @@ pub(super) struct Tree {
     pub cache: Cache,
     pub chores: Chores,
     pub replays: Replays,
+    pub activity: Activity,
 }
 
 /// What came of watching a directory.
@@ -69,6 +71,7 @@ impl Tree {
             recent: Recent::new(),
             cache: Cache::default(),
             replays: Replays::default(),
+            activity: Activity::default(),
             chores: Chores::new().context("cannot make a pipe")?,
         })
     }

@@ -25,7 +25,7 @@ type Watchers = SmallVec<[(NodeId, Source); 1]>;
 pub(super) struct Watches {
     pub watcher: nix::Result<Watcher>,
     directories: Mutex<FxHashMap<Watch, Watchers>>,
-    allowance: usize,
+    pub allowance: usize,
 }
 
 impl Watches {

@@ -24,6 +24,8 @@ use super::veil::LaneVeil;
 use crate::confine::Mode;
 use crate::confine::namespaces::{self, LaneKind, Lanes, Root, SESSION_FILES};
 use crate::confine::remedy::Prerequisite;
+use crate::sys::door::Door;
+use crate::sys::process::mount::{Access, Tree};
 use crate::sys::process::{fork, fork_sibling_as_pid_one, signals};
 use crate::{fuse, net};
 
@@ -34,6 +36,7 @@ struct Rooted {
     veil: Arc<LaneVeil>,
     device: Option<OwnedFd>,
     spare_devices: Vec<OwnedFd>,
+    door: Option<Door>,
     served: Option<fuse::Served>,
     real_owners: bool,
 }
@@ -95,6 +98,7 @@ pub fn begin(
     let device = Some(link.receive_descriptor()?);
     let spare_devices = (0..fuse::SPARE_DEVICES).map(|_| link.receive_descriptor());
     let spare_devices = spare_devices.collect::<Result<_, _>>()?;
+    let door = Some(Door::Detached(link.receive_descriptor()?));
     let init = match link.next_step()? {
         LinkMessage::Init(pid) => Child(Pid::from_raw(pid)),
         message => bail!("init did not start: {message:?}"),
@@ -112,6 +116,7 @@ pub fn begin(
         lanes,
         device,
         spare_devices,
+        door,
         served: None,
         real_owners,
     };
@@ -184,6 +189,11 @@ impl Setup<'_> {
             self.link
                 .send_descriptor(&namespaces::open_fuse_device()?)?;
         }
+        // Copied before any lane is laid, so that it leads to nothing but the mirror.
+        let door = Tree::copy(self.root.mountpoint, Access::Writable)
+            .map_err(|error| Prerequisite::Kernel.unmet("make a bind mount", error))?;
+        self.link.send_descriptor(&door.as_fd())?;
+        drop(door);
 
         let init = fork_sibling_as_pid_one(|| self.link.report(self.init())).map_err(|error| {
             SetupFailure::no_namespaces(
@@ -250,6 +260,8 @@ impl Enclosure for Rooted {
         let device = self.device.take().context("the mirror is served already")?;
         let spares = std::mem::take(&mut self.spare_devices);
         self.served = Some(fuse::serve(Arc::clone(&guard.mirror), device, spares)?);
+        let door = self.door.take().context("the mirror is served already")?;
+        (guard.mirror.open_door(door)).context("cannot start a thread")?;
         self.link.proceed();
         let lanes = self.lanes.clone();
         guard

@@ -13,7 +13,7 @@ use super::fs::{self, Volume, fstat, volume};
 
 pub enum Door {
     /// A copy of the mount that is attached nowhere, and has nothing mounted in it.
-    #[allow(dead_code)]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     Detached(OwnedFd),
     /// A mount point. It is opened for each use, since a descriptor would keep the mount busy.
     At(PathBuf, OnceLock<u64>),
@@ -97,6 +97,23 @@ fn keep_only(kept: Option<RawFd>) -> Result<()> {
         Errno::result(libc::syscall(libc::SYS_close_range, first, u32::MAX, 0))?;
     }
     Ok(())
+}
+
+/// From now on the calling thread runs only on a core that nothing else wants.
+pub fn run_only_when_idle() {
+    #[cfg(target_os = "linux")]
+    {
+        let priority: libc::c_int = 0;
+        // SAFETY: the kernel reads one integer, which is all of a `sched_param`.
+        unsafe {
+            libc::syscall(
+                libc::SYS_sched_setscheduler,
+                0,
+                libc::SCHED_IDLE,
+                &raw const priority,
+            )
+        };
+    }
 }
 
 /// The number by which the mirror's requests name the calling thread.

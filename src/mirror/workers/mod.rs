@@ -128,6 +128,7 @@ impl Mirror {
         D: ToOwned<Owned: Send + 'static> + ?Sized,
     {
         let Workers { turns, reserve, .. } = &self.workers;
+        self.tree.activity.note(call.thread);
         if is_reserve() {
             let (mirror, data) = (self.clone(), data.to_owned());
             run_apart(move || {
