@@ -102,6 +102,16 @@ fn the_key_is_in_no_variable_file_process_answer_or_log() {
     );
     lab.guarded("--profile claude", &script).stdout_has(&export);
     for mode in modes() {
+        if *mode == "landlock" {
+            // It cannot hide one file of a granted directory.
+            let options = "--confine landlock --profile claude --shield-keys";
+            lab.guarded(options, "")
+                .exits(125)
+                .stderr_has("cannot enforce");
+            lab.world
+                .sh("rm ~/.claude/shell-snapshots/old.sh")
+                .succeeds();
+        }
         lab.guarded(
             &format!("--confine {mode} --profile claude --shield-keys"),
             &script,

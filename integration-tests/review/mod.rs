@@ -1,8 +1,10 @@
 //! Review sessions: read everything, change nothing, send nothing.
 
 mod brief;
+mod credentials;
 mod devices;
 mod hiding;
+mod home;
 mod keys;
 pub mod lab;
 mod network;

@@ -128,6 +128,10 @@ pub fn unenforceable(mode: Mode, rule: &str, why: &str) -> anyhow::Error {
 pub fn check_options(policy: &Policy, places: &OwnPlaces, staged: bool) -> Result<()> {
     let mode = places.mode;
     let is_seatbelt = matches!(mode, Mode::Seatbelt | Mode::SeatbeltAlone);
+    if !policy.setup.stand_ins.is_empty() {
+        let why = "it cannot put the gpg-agent's restricted socket in the place of the usual one";
+        return Err(unenforceable(mode, "--profile git-sign", why));
+    }
     if policy.hides_home() {
         let why = "it cannot judge or log reads, listings and symlinks outside the repo";
         return Err(unenforceable(mode, "--hide-home", why));

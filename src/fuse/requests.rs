@@ -212,8 +212,9 @@ impl Filesystem for Requests {
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        let thread = request.pid();
         self.answer(request, reply, move |mirror| {
-            mirror.inspection.read_link(node.0)
+            mirror.inspection.read_link(thread, node.0)
         });
     }
 
@@ -473,10 +474,11 @@ impl Filesystem for Requests {
         from: u64,
         mut reply: ReplyDirectory,
     ) {
+        let thread = request.pid();
         self.mirror.serve(call(request), move |mirror| {
             let listed = mirror
                 .listings
-                .list(node.0, from, false, &mut |name, listed| {
+                .list(thread, node.0, from, false, &mut |name, listed| {
                     let (inode, kind) = (INodeNo(listed.inode), file_type(listed.kind));
                     !reply.add(inode, listed.next, kind, name)
                 });
@@ -492,10 +494,11 @@ impl Filesystem for Requests {
         from: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
+        let thread = request.pid();
         self.mirror.serve(call(request), move |mirror| {
             let listed = mirror
                 .listings
-                .list(node.0, from, true, &mut |name, listed| {
+                .list(thread, node.0, from, true, &mut |name, listed| {
                     let ttls = listed.entry.map(|entry| (entry.attributes.ttl, entry.ttl));
                     let ((attr_ttl, ttl), attr) = (ttls.unwrap_or_default(), listed_attr(listed));
                     !reply.add_with_ttls(

@@ -41,7 +41,10 @@ impl Gate {
         allowed: bool,
         missing: Option<&str>,
     ) -> bool {
-        let remedy = missing.map(|missing| self.policy().host_remedy(missing));
+        let policy = self.policy();
+        let remedy = missing.map(|missing| policy.host_remedy(missing));
+        let is_expected =
+            policy.expects_host(host) || policy.shield().is_some_and(|it| it.expects_host(host));
         self.record(&Event {
             op: Op::Connect,
             path: None,
@@ -51,7 +54,7 @@ impl Gate {
             rule,
             caller: &self.callers.identify(thread.unwrap_or(0)),
             scratch: false,
-            expected: missing.is_some() && self.policy().expects_host(host),
+            expected: !allowed && is_expected,
             remedy: remedy.as_deref(),
             obstacle: None,
         })

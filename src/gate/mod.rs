@@ -11,6 +11,7 @@ mod operation;
 mod owner;
 mod permit;
 mod privilege;
+mod reading;
 mod request;
 mod sightings;
 #[cfg(test)]
@@ -215,23 +216,6 @@ impl Gate {
         }
         permit.running = Some(running);
         Ok(permit)
-    }
-
-    /// Refuses, and logs, the reading of a hidden file.
-    pub fn admit_read(&self, thread: u32, path: &Path) -> Result<(), Errno> {
-        let policy = self.policy.read();
-        let Some(rule) = policy.hiding(path).cloned() else {
-            return Ok(());
-        };
-        drop(policy);
-        let caller = self.callers.identify(thread);
-        let attempt = Attempt {
-            op: Op::Read,
-            path,
-            to: None,
-            caller: &caller,
-        };
-        Err(self.refuse(attempt, &Denial::by_rule(path, &rule)))
     }
 
     /// Puts `question` to a person, and calls `retry` with the answer.

@@ -22,10 +22,10 @@ pub struct Flags {
     #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<OsString>,
     /// Hide the home, but for working directories, grants, the agent's files, tools and their settings
-    #[arg(long, hide = true)]
+    #[arg(long)]
     pub hide_home: bool,
     /// Keep these readable under --hide-home. It does not beat --hide
-    #[arg(long, value_name = "PATTERN", hide = true)]
+    #[arg(long, value_name = "PATTERN")]
     pub read: Vec<OsString>,
     /// Make an allowed write wait until a person answers in `writeward watch`
     #[arg(long, value_name = "PATTERN")]

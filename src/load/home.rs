@@ -3,16 +3,27 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use super::compile::Compiler;
+use super::credentials::{SIGNER_LISTS, git_settings, paths_in};
 use super::git;
 use super::layer::{Item, Key, Source};
 use super::loader::Loader;
-use crate::policy::{Act, Clause, Effect, Pattern, Policy};
+use crate::policy::{Act, Clause, Effect, HIDDEN_HOME, Outcome, Pattern, Policy, Segment, glob};
 use crate::text::shell_word;
+
+/// Git's settings that name a file which it reads.
+const GIT_FILES: [&str; 4] = [
+    "core.excludesfile",
+    "core.attributesfile",
+    "commit.template",
+    "init.templatedir",
+];
 
 /// How many entries of a directory are looked at for symlinks.
 const MAX_LISTED: usize = 512;
@@ -32,7 +43,8 @@ impl Loader<'_> {
             policy: &policy,
         };
         let home = Pattern::literal(policy.home());
-        revealing.add(Effect::HideHome, home, item.describe(), true);
+        let rule = format!("{HIDDEN_HOME}: {}", item.describe());
+        revealing.add(Effect::HideHome, home, rule, true);
         for item in self.layers.values(Key::Read) {
             let pattern = revealing.compiler.grant_pattern(item)?;
             revealing.add(Effect::Read, pattern, item.describe(), true);
@@ -57,14 +69,19 @@ impl Loader<'_> {
                 false,
             );
         }
-        // A cache that cannot be read cannot be held.
-        let is_held_cache = |clause: &&Clause| policy.holds() && clause.effect == Effect::Cache;
-        for cache in policy.clauses().iter().filter(is_held_cache) {
+        for cache in (policy.clauses().iter()).filter(|clause| clause.effect == Effect::Cache) {
             revealing.add(Effect::Read, cache.pattern.clone(), "a cache", false);
         }
         let places = &policy.setup.places;
         let mut configs = places.git_configs.clone();
         configs.extend((places.git_dirs.iter().flatten()).map(|git| git.common.join("config")));
+        let settings = git_settings(places, places.git_configs.clone());
+        for file in paths_in(&settings, &GIT_FILES, places)
+            .into_iter()
+            .chain(paths_in(&settings, &SIGNER_LISTS, places))
+        {
+            revealing.reveal(Pattern::literal(file), "git's configuration");
+        }
         let read = configs.iter().map(|file| (git::read(file), file.clone()));
         let named = git::configured_paths(read.collect(), places.repo(), &places.home);
         for path in named.into_iter().map(|(_, path)| path).chain(configs) {
@@ -79,7 +96,11 @@ impl Loader<'_> {
     fn reveal_programs(&self, revealing: &mut Revealing) {
         let path = self.around.variable("PATH").unwrap_or_default();
         let command = self.launch.command.first().map(Path::new);
-        let programs = (env::split_paths(path).filter(|dir| dir.is_absolute()))
+        let dirs = || env::split_paths(path).filter(|dir| dir.is_absolute());
+        let found =
+            command.and_then(|name| dirs().map(|dir| dir.join(name)).find(|it| it.is_file()));
+        let programs = dirs()
+            .chain(found)
             .chain(
                 command
                     .filter(|it| it.iter().count() > 1)
@@ -121,18 +142,26 @@ impl Revealing<'_> {
             places.push(root.clone());
         }
         let pattern = Pattern { root, ..pattern };
-        if pattern.root.starts_with(self.policy.home()) {
-            let entries = fs::read_dir(&pattern.root).into_iter().flatten().flatten();
-            let links = (entries.take(MAX_LISTED))
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-                .map(|entry| entry.path())
-                .filter(|link| pattern.includes(&Pattern::literal(link)));
-            for link in links {
-                let target = self.follow(&link);
-                if let Some(target) = target.filter(|it| !self.policy.home().starts_with(it)) {
-                    self.add(Effect::Read, Pattern::literal(&target), why, false);
-                    places.push(target);
-                }
+        // The system's directories hold thousands of symlinks, and none that leads into the home.
+        let is_system = !pattern.root.starts_with(self.policy.home())
+            && fs::metadata(&pattern.root).is_ok_and(|it| it.uid() == 0);
+        let entries = (!is_system)
+            .then(|| fs::read_dir(&pattern.root).ok())
+            .flatten()
+            .into_iter()
+            .flatten()
+            .flatten();
+        let links = (entries.take(MAX_LISTED))
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .filter(|entry| match &pattern.rest[..] {
+                [Segment::Glob(wanted)] => glob::matches(wanted, entry.file_name().as_bytes()),
+                rest => rest.is_empty(),
+            });
+        for link in links {
+            let target = self.follow(&link.path());
+            if let Some(target) = target.filter(|it| !self.policy.home().starts_with(it)) {
+                self.add(Effect::Read, Pattern::literal(&target), why, false);
+                places.push(target);
             }
         }
         self.add(Effect::Read, pattern, why, false);
@@ -144,7 +173,10 @@ impl Revealing<'_> {
         let resolved = self.compiler.resolver.resolve(path);
         let is_doubtful = |link: &Path| {
             self.compiler.places.in_working_dir(link)
-                || !self.policy.refuses(link, Act::PlaceSpecial)
+                || matches!(
+                    self.policy.foresee(link, Act::PlaceSpecial).outcome,
+                    Outcome::Allow | Outcome::Ask
+                )
         };
         (!resolved.links.iter().any(|it| is_doubtful(&it.link))).then_some(resolved.real)
     }

@@ -59,10 +59,11 @@ impl Loader<'_> {
             );
             return Ok(None);
         };
-        let copies = files.copies.iter().map(|(file, _)| file);
-        for file in files.logins.iter().chain(copies) {
+        // A mode that cannot hide a copy must stop, as it does for a rule of the user's.
+        let copies = files.copies.iter().map(|(file, _)| (file, true));
+        for (file, by_user) in files.logins.iter().map(|file| (file, false)).chain(copies) {
             let text = format!("it holds a key or a login, under {}", item.describe());
-            let clause = Clause::new(Effect::Hide, Pattern::literal(file), text, false);
+            let clause = Clause::new(Effect::Hide, Pattern::literal(file), text, by_user);
             compiler.restrict_place(&clause);
             compiler.restrict_place(&clause.derive(Effect::Expect, Pattern::literal(file)));
         }

@@ -8,12 +8,12 @@ mod caches;
 mod claude;
 mod companions;
 mod compile;
+mod credentials;
 mod file;
 mod flags;
 mod folding;
 mod git;
 mod holding;
-#[allow(dead_code, reason = "`allow --read` is about to use it")]
 mod home;
 mod idle;
 mod keys;
@@ -29,6 +29,7 @@ mod openings;
 mod profile;
 mod resolve;
 mod save;
+mod ssh;
 mod surroundings;
 #[cfg(test)]
 mod tests;
@@ -112,7 +113,8 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let mut fast_dirs = loader.fast_dirs(&mut compiler)?;
     let mut variables = loader.variables()?;
     loader.place_databases(&mut compiler, &mut fast_dirs, &mut variables)?;
-    let sockets = loader.sockets(&mut compiler)?;
+    let key_agents = loader.add_credentials(&mut compiler, &mut variables);
+    let sockets = distinct([loader.sockets(&mut compiler)?, key_agents.sockets].concat());
     let devices = loader.devices(&mut compiler)?;
     let shield = loader.shield(&mut compiler, &variables)?;
     loader.expect_index_refresh(&mut compiler);
@@ -142,6 +144,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         url_rewrites: git::url_rewrites(&places),
         fast_dirs,
         sockets,
+        stand_ins: key_agents.stand_ins,
         devices,
         shield,
         published_ports: loader.published_ports()?,

@@ -20,7 +20,7 @@ macro_rules! policies {
 /// `defaults` is in force in every session.
 const PROFILES: &[(&str, &str)] = policies!("":
     "defaults", "claude", "codex", "gemini", "opencode", "aider", "cursor-agent",
-    "cargo", "npm", "pnpm", "uv", "pip", "go", "git-push"
+    "cargo", "npm", "pnpm", "uv", "pip", "go", "git-push", "git-sign"
 );
 
 /// Ordinary policy files, which `--profile` finds by name.
@@ -75,6 +75,8 @@ pub struct Profile {
     pub hosts: Vec<String>,
     pub base_url_env: Vec<String>,
     pub socket_env: Vec<String>,
+    /// Whether it opens the agent that signs for git.
+    pub signing: bool,
     pub keep_env: Vec<String>,
     pub databases: Option<Databases>,
 }

@@ -30,8 +30,10 @@ impl Inspection {
         Self { tree, lookups }
     }
 
-    pub fn read_link(&self, id: NodeId) -> Result<OsString> {
-        self.tree.gate.note_link(&self.tree.nodes.last_path(id)?);
+    pub fn read_link(&self, thread: u32, id: NodeId) -> Result<OsString> {
+        let link = self.tree.nodes.last_path(id)?;
+        self.tree.gate.admit_link(thread, &link)?;
+        self.tree.gate.note_link(&link);
         self.at_real_path(id, |real| match fs::read_link(real) {
             Err(Errno::EINVAL) => Err(Errno::ESTALE),
             target => target,

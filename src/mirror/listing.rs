@@ -38,6 +38,7 @@ impl Listings {
     /// entries with the names gets none.
     pub fn list(
         &self,
+        thread: u32,
         id: NodeId,
         from: u64,
         with_entries: bool,
@@ -50,9 +51,13 @@ impl Listings {
             .nodes
             .read(id, |it| it.attached.then_some(it.identity.device)))?;
         let device = device.ok_or(Errno::ESTALE)?;
+        let filter = tree.gate.admit_listing(thread, path, from == 0)?;
         let remote_tops = tree.mounts.remote_tops_in(path);
         let mut visit = |found: disk::Entry| {
             let is_dots = found.name == "." || found.name == "..";
+            if !is_dots && filter.as_ref().is_some_and(|it| !it.shows(found.name)) {
+                return true;
+            }
             // To ask a mount for its attributes would make the whole listing wait for its server.
             let listed = match remote_tops.iter().any(|top| top == found.name) {
                 true => Some(self.as_read(device, &found, Kind::Directory)),
@@ -75,7 +80,8 @@ impl Listings {
         if !tree.mounts.has_closed_entries(path) {
             tree.view.list(path, from, &mut visit)?;
         }
-        if !tree.nodes.is_watched(id) {
+        // `allow --read` changes what a filter shows, and no watch hears of that.
+        if filter.is_some() || !tree.nodes.is_watched(id) {
             tree.chores.limit_listing(id);
         }
         Ok(())

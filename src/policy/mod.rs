@@ -18,7 +18,6 @@ mod index;
 mod judge;
 mod landmarks;
 pub mod pattern;
-#[allow(dead_code, reason = "the gate is about to use it")]
 mod reading;
 pub mod scratch;
 pub mod symlinks;
@@ -43,6 +42,7 @@ pub use index::{Hits, Index, Subject};
 pub use judge::OUTSIDE_WRITE_SET;
 pub use landmarks::{GitDirs, KnownCache, Landmarks};
 pub use pattern::{Pattern, Segment};
+pub use reading::{HIDDEN_HOME, Sight};
 pub use verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
 /// Everything that a session may and may not do. Cheap to clone.
@@ -66,6 +66,7 @@ pub struct Setup {
     pub url_rewrites: Vec<(Vec<u8>, Vec<u8>)>,
     pub fast_dirs: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
+    pub stand_ins: Vec<StandIn>,
     pub devices: Vec<Device>,
     pub published_ports: Vec<u16>,
     pub shield: Option<Arc<Shield>>,
@@ -86,6 +87,13 @@ pub struct Setup {
     pub profiles: Vec<String>,
     pub warnings: Vec<String>,
     pub user_policy: PathBuf,
+}
+
+/// A socket of the host that the session finds in the place of one that is open.
+#[derive(Clone, Debug)]
+pub struct StandIn {
+    pub place: PathBuf,
+    pub source: PathBuf,
 }
 
 /// A character device that the command may use.

@@ -93,6 +93,10 @@ impl Shield {
         let shield = Shield {
             services,
             closed,
+            expected_hosts: agents
+                .iter()
+                .flat_map(|it| it.expect_hosts.clone())
+                .collect(),
             variables: agents.iter().flat_map(|it| it.variables.clone()).collect(),
             arguments,
         };

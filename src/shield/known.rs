@@ -29,6 +29,7 @@ pub struct KnownAgent {
     /// Where its idea of a provider's base URL is not the usual one.
     pub urls: BTreeMap<String, String>,
     pub hosts: Vec<String>,
+    pub expect_hosts: Vec<String>,
     pub logins: Vec<String>,
     pub other_env: Vec<String>,
     pub other_settings: Vec<LoginSetting>,

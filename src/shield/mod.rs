@@ -18,6 +18,8 @@ pub struct Shield {
     services: Vec<Service>,
     /// What the session reaches through the shield or not at all.
     closed: Vec<Destination>,
+    /// Closed hosts that the agent tries by itself, and does as well without.
+    expected_hosts: Vec<String>,
     variables: Vec<(String, String)>,
     /// What the agent is told on its command line, and after how many words of the command.
     arguments: Option<(usize, Vec<String>)>,
@@ -85,6 +87,10 @@ impl Shield {
 
     pub fn closed(&self) -> &[Destination] {
         &self.closed
+    }
+
+    pub fn expects_host(&self, host: &str) -> bool {
+        self.expected_hosts.iter().any(|expected| expected == host)
     }
 
     /// Whether a connection to `destination` would go round the shield.
@@ -202,6 +208,7 @@ impl Shield {
                 url_env: vec!["URL".into()],
                 keys: vec![key],
             }],
+            expected_hosts: Vec::new(),
             variables: Vec::new(),
             arguments: None,
         }

@@ -103,6 +103,8 @@ fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> 
         session,
         out,
     )?;
+    let reads: Vec<_> = plan.reads.iter().collect();
+    print_grants("In the hidden home.", "read", &reads, session, out)?;
 
     if session.kind == Kind::Review && !plan.is_empty() {
         writeln!(
@@ -111,6 +113,13 @@ fn print(plan: &Plan, session: &Record, out: &mut impl Write) -> io::Result<()> 
         )?;
         for name in plan.profiles.keys() {
             writeln!(out, "#   --profile {name}")?;
+        }
+        for (path, need) in &plan.reads {
+            writeln!(
+                out,
+                "#   --read {}",
+                shell_word(spelled(path, need, session))
+            )?;
         }
         for (path, need) in &plan.grants {
             let pattern = spelled(path, need, session);

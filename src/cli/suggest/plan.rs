@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::caution::Caution;
 use crate::advice::{GRANT_THE_FILE_INSTEAD, Needs};
 use crate::audit::{Op, Record, sentence};
-use crate::policy::OUTSIDE_WRITE_SET;
+use crate::policy::{HIDDEN_HOME, OUTSIDE_WRITE_SET};
 use crate::session::store;
 
 /// This many grants in one directory become a grant of the directory.
@@ -26,6 +26,8 @@ pub struct Need {
 
 pub struct Plan<'a> {
     pub grants: BTreeMap<PathBuf, Need>,
+    /// What a hidden home kept from being read.
+    pub reads: BTreeMap<PathBuf, Need>,
     /// The tools whose profile grants their cache.
     pub profiles: BTreeMap<&'static str, Need>,
     /// By what was refused, safe to print, with the reason.
@@ -43,6 +45,7 @@ impl<'a> Plan<'a> {
     pub fn new(session: &'a store::Record) -> Self {
         Self {
             grants: BTreeMap::new(),
+            reads: BTreeMap::new(),
             profiles: BTreeMap::new(),
             earlier: BTreeMap::new(),
             withheld: BTreeMap::new(),
@@ -54,13 +57,15 @@ impl<'a> Plan<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.grants.is_empty() && self.profiles.is_empty()
+        self.grants.is_empty() && self.reads.is_empty() && self.profiles.is_empty()
     }
 
     /// Keeps what was suggested for an `earlier` run, as far as this one turns out to use it, so
     /// that the new suggestion can replace the old.
     pub fn build_on(&mut self, earlier: Plan) {
         self.earlier = earlier.grants;
+        // Reads that are allowed leave no record, so these cannot be told to be unused.
+        self.reads = earlier.reads;
         let is_in_force = |name: &str| self.session.profiles.iter().any(|known| known == name);
         self.profiles.extend(
             earlier
@@ -71,7 +76,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn add(&mut self, record: &Record) {
-        if record.allowed && !self.earlier.is_empty() {
+        if record.allowed && !record.held && !self.earlier.is_empty() {
             for path in record
                 .path
                 .iter()
@@ -83,7 +88,7 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        if record.allowed || record.expected {
+        if !record.is_refusal() || record.expected {
             return;
         }
         if record.sample {
@@ -94,6 +99,9 @@ impl<'a> Plan<'a> {
             let why = "a connection; `net` lists the hosts that may be reached";
             return self.withhold(self.session.places().target(record), why.to_owned(), record);
         };
+        if record.rule.starts_with(HIDDEN_HOME) && path.to_str().is_some() {
+            return self.read(path, Need::of(record));
+        }
         if let Some(profile) = self
             .needs
             .profile_for(path)
@@ -175,6 +183,17 @@ impl<'a> Plan<'a> {
         if siblings == SIBLINGS_FOR_A_DIRECTORY && !self.caution.is_too_wide(&dir) {
             self.grant(dir, Need::default());
         }
+    }
+
+    /// Never wider than what was asked for: each file may be private in its own right.
+    fn read(&mut self, path: &Path, need: Need) {
+        let covering = path.ancestors().find(|it| self.reads.contains_key(*it));
+        if covering.is_none() && self.reads.len() >= MAX_GRANTS {
+            self.unlisted = self.unlisted.saturating_add(need.count);
+            return;
+        }
+        let place = covering.unwrap_or(path).to_owned();
+        self.reads.entry(place).or_default().merge(need);
     }
 
     fn grants_beneath(&self, dir: &Path) -> impl Iterator<Item = &PathBuf> {

@@ -35,6 +35,13 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
     hints.extend(git_leftovers::hints(report));
     hints.extend(kept_from_git(tally, places));
     hints.extend(closed.iter().map(|socket| socket.hint(places)));
+    if signing_failed(tally, &closed) && !policy.profiles().iter().any(|name| name == "git-sign") {
+        hints.push(
+            "to sign commits, add --profile git-sign: it uses the agent that runs outside, and \
+             uncovers no key"
+                .to_owned(),
+        );
+    }
     let push_failed = failed && is_git_push(&report.record.command_line());
     if (push_failed || git_lacked_credentials(tally, &closed, places.repo))
         && !policy.profiles().iter().any(|name| name == "git-push")
@@ -122,6 +129,20 @@ fn git_lacked_credentials(tally: &Tally, closed: &[ClosedSocket], repo: &Path) -
                 && refusal.path.as_ref().is_some_and(is_credential)
                 && is_git_transport(&refusal.caller)
         })
+}
+
+fn signing_failed(tally: &Tally, closed: &[ClosedSocket]) -> bool {
+    closed
+        .iter()
+        .any(|socket| socket.service == Service::GpgAgent)
+        || tally
+            .refusals
+            .iter()
+            .any(|refusal| match &*refusal.caller.program() {
+                "gpg-agent" => true,
+                "ssh-keygen" => is_git_transport(&refusal.caller),
+                _ => false,
+            })
 }
 
 fn is_git_transport(caller: &Caller) -> bool {

@@ -1,14 +1,14 @@
 //! Decides which bind mounts lie on top of the mirror.
 
-use std::env;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{owners, vetting};
 use crate::advice::Ungated;
-use crate::policy::{Effect, Policy};
+use crate::policy::{Clause, Effect, Policy, Sight, StandIn};
 use crate::text::printable;
 
 /// Directories that every program expects to be writable. The first that is private is `TMPDIR`.
@@ -70,6 +70,7 @@ pub struct Lanes {
     pub all: Vec<Lane>,
     /// The private lane through which the user's own files on the host can be read.
     pub shown_through: Option<&'static Path>,
+    pub stand_ins: Vec<StandIn>,
     /// Where these differ from what a user would assume.
     pub notes: Vec<String>,
 }
@@ -82,7 +83,10 @@ impl Lanes {
         lanes.add_private(policy, visible)?;
         lanes.add_read_only(policy, program);
         let tmp = Path::new(PRIVATE[0]);
-        let may_read_tmp = policy.holds() && !policy.setup.review && !policy.hides_home();
+        let may_read_tmp = match policy.hides_home() {
+            true => policy.sight(tmp) == Sight::Revealed,
+            false => policy.holds() && !policy.setup.review,
+        };
         lanes.shown_through = (may_read_tmp && lanes.is_private(tmp)).then_some(tmp);
         for dir in policy.fast_dirs() {
             vetting::check_fast(policy, dir)
@@ -99,6 +103,7 @@ impl Lanes {
             );
             lanes.add(socket, LaneKind::Socket);
         }
+        lanes.stand_ins.clone_from(&policy.setup.stand_ins);
         for device in policy.devices() {
             lanes.add(&device.real, LaneKind::Device);
             // The session's own /dev has none of the host's symlinks.
@@ -202,15 +207,7 @@ impl Lanes {
                 // A profile's grant is no reason to give up the whole lane.
                 back.extend(shown.filter(|shown| grant.by_user || shown != lane));
             }
-            let readable = policy
-                .clauses()
-                .iter()
-                .filter(|it| it.effect == Effect::Read && it.by_user);
-            back.extend(
-                readable
-                    .map(|it| it.pattern.root.clone())
-                    .filter(|it| it.exists()),
-            );
+            back.extend(named_for_reading(policy, lane));
             back.retain(|path| path.starts_with(lane));
             back.retain(|path| !policy.fast_dirs().iter().any(|dir| path.starts_with(dir)));
 
@@ -264,6 +261,24 @@ impl Lanes {
         self.add_outermost(checked, LaneKind::MountedBack);
         self.add_outermost(dirs, LaneKind::ReadOnly);
     }
+}
+
+/// What `--read` names in `lane`, which itself stays private.
+fn named_for_reading(policy: &Policy, lane: &Path) -> Vec<PathBuf> {
+    let clauses = policy.clauses().iter();
+    let mut named = Vec::new();
+    for Clause { pattern, .. } in clauses.filter(|it| it.effect == Effect::Read && it.by_user) {
+        if pattern.root != lane {
+            named.extend(pattern.root.exists().then(|| pattern.root.clone()));
+        } else if !pattern.is_literal() {
+            let entries = fs::read_dir(lane).into_iter().flatten().flatten();
+            let paths = entries
+                .map(|entry| entry.path())
+                .filter(|it| !it.is_symlink());
+            named.extend(paths.filter(|path| policy.sight(path) == Sight::Revealed));
+        }
+    }
+    named
 }
 
 /// What of the mirror must be mounted back into `lane` so that a grant at `root` works.

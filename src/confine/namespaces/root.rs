@@ -107,7 +107,14 @@ impl Root<'_> {
 
     fn source(&self, lane: &Lane) -> Result<Tree> {
         let tree = match lane.kind {
-            LaneKind::ReadOnly | LaneKind::Socket => Tree::copy(&lane.path, Access::ReadOnly),
+            LaneKind::ReadOnly => Tree::copy(&lane.path, Access::ReadOnly),
+            LaneKind::Socket => {
+                let stand_in = self.lanes.stand_ins.iter().find(|it| it.place == lane.path);
+                Tree::copy(
+                    stand_in.map_or(&lane.path, |it| &it.source),
+                    Access::ReadOnly,
+                )
+            }
             LaneKind::MountedBack => Tree::copy(&self.inside(&lane.path), Access::Writable),
             LaneKind::Device => Tree::copy(&lane.path.canonicalize()?, Access::Device),
             LaneKind::Fast => {

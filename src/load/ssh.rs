@@ -1,0 +1,120 @@
+//! What the user's ssh configuration names.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::file::read_small;
+use crate::policy::glob;
+use crate::policy::pattern::expand;
+
+const MAX_FILES: usize = 256;
+
+#[derive(Default)]
+pub struct SshConfig {
+    /// The files that it includes, and the lists of hosts and the certificates that it names.
+    pub public_files: Vec<PathBuf>,
+    pub identities: Vec<PathBuf>,
+    pub agents: Vec<PathBuf>,
+    /// Whether ssh would make a socket through which to share a connection.
+    pub shares_connections: bool,
+}
+
+impl SshConfig {
+    /// Takes in every `Host` and `Match` block alike.
+    pub fn of(home: &Path) -> SshConfig {
+        let dir = home.join(".ssh");
+        let mut config = SshConfig::default();
+        let mut unread = vec![dir.join("config")];
+        while let Some(file) = unread.pop() {
+            let text = read_small(&file).ok().flatten().unwrap_or_default();
+            for (keyword, arguments) in String::from_utf8_lossy(&text)
+                .lines()
+                .filter_map(split_line)
+            {
+                let paths = arguments.iter().map(|argument| {
+                    let argument = argument
+                        .replacen("%d/", "~/", 1)
+                        .replacen("${HOME}/", "~/", 1);
+                    expand(argument.as_ref(), &dir, home)
+                });
+                match keyword.as_str() {
+                    "include" => {
+                        for included in paths.flat_map(|pattern| matches_of(&pattern)) {
+                            let files = &mut config.public_files;
+                            if files.len() < MAX_FILES && !files.contains(&included) {
+                                unread.push(files.push_mut(included).clone());
+                            }
+                        }
+                    }
+                    "userknownhostsfile" | "revokedhostkeys" | "certificatefile" => {
+                        config.public_files.extend(paths);
+                    }
+                    "identityfile" => config.identities.extend(paths),
+                    "identityagent" => config.agents.extend(paths),
+                    "controlpath" => config.shares_connections |= arguments != ["none"],
+                    _ => {}
+                }
+            }
+        }
+        config
+    }
+}
+
+/// Whether `file` is there and holds no private key, whatever names it.
+pub fn is_public(file: &Path) -> bool {
+    let has_key = |bytes: Vec<u8>| {
+        let text = String::from_utf8_lossy(&bytes);
+        text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key")
+    };
+    read_small(file).is_ok_and(|bytes| bytes.is_some_and(|bytes| !has_key(bytes)))
+}
+
+/// The keyword in lower case, and the arguments.
+fn split_line(line: &str) -> Option<(String, Vec<&str>)> {
+    let is_separator = |character: char| character.is_whitespace() || character == '=';
+    let (keyword, rest) = line.trim().split_once(is_separator)?;
+    let pieces = rest.trim_start_matches(is_separator).split(['"', '\'']);
+    let arguments = pieces.enumerate().flat_map(|(at, piece)| match at % 2 {
+        0 => piece.split_whitespace().collect(),
+        _ => vec![piece],
+    });
+    let arguments = arguments.take_while(|argument| !argument.starts_with('#'));
+    Some((keyword.to_ascii_lowercase(), arguments.collect()))
+}
+
+fn matches_of(pattern: &Path) -> Vec<PathBuf> {
+    let step = |dir: &PathBuf, name: &OsStr| -> Vec<PathBuf> {
+        if !name.as_bytes().iter().any(|byte| b"*?[".contains(byte)) {
+            return vec![dir.join(name)];
+        }
+        (fs::read_dir(dir).into_iter().flatten().flatten())
+            .filter(|entry| glob::matches(name.as_bytes(), entry.file_name().as_bytes()))
+            .map(|entry| entry.path())
+            .collect()
+    };
+    pattern.iter().fold(vec![PathBuf::new()], |found, name| {
+        found
+            .iter()
+            .flat_map(|dir| step(dir, name))
+            .take(MAX_FILES)
+            .collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_split_as_ssh_splits_it() {
+        for line in [
+            "Include a \"b c\"",
+            "\tINCLUDE = a 'b c' # d\r",
+            "include=a  \"b c\"",
+        ] {
+            assert_eq!(split_line(line), Some(("include".into(), vec!["a", "b c"])));
+        }
+    }
+}
