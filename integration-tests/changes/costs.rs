@@ -122,3 +122,73 @@ print('mv src lib; echo x >lib/new; echo moved; wait', flush=True)";
     world.sh("head -c 1G /dev/zero >big").succeeds();
     world.sh(&script).succeeds().prints("moved\nappended\n");
 }
+
+#[test]
+fn a_file_that_came_back_as_it_was_keeps_no_copy_and_undo_covers_it_still() {
+    let world = World::new();
+    let install = "mkdir -p deps/a; seq 9000 >deps/a/one; seq 8000 >deps/two";
+    world.sh(install).succeeds();
+    let start = world.snapshot("");
+    let again = format!(
+        "mv deps/a retired; rm -r deps retired; writeward checkpoint bare; {install}
+         writeward checkpoint whole; echo x >deps/two; writeward checkpoint spoilt; {install}
+         echo x >>README.md"
+    );
+    world.guarded("", &again).succeeds();
+    let worked = world.snapshot("");
+    world
+        .sh(&format!("cat {JOURNAL}/images/* | sort"))
+        .prints("readme\nx\n");
+
+    world
+        .sh("writeward undo --to spoilt; cat deps/two")
+        .stdout_has("\nx\n");
+    world.sh("writeward undo --to whole").succeeds();
+    start.assert_same(&world.snapshot(""));
+    world
+        .sh("writeward undo --to bare && test ! -e deps")
+        .succeeds();
+    world.sh("writeward undo --to before-undo-1").succeeds();
+    worked.assert_same(&world.snapshot(""));
+    world
+        .sh("writeward undo --to bare && writeward undo")
+        .succeeds();
+    start.assert_same(&world.snapshot(""));
+}
+
+#[test]
+fn the_records_of_a_long_session_are_packed_and_still_serve() {
+    let world = World::new();
+    let start = world.snapshot("");
+    let busy = "import os
+long = '/'.join(['d' * 250] * 12)
+os.makedirs(long)
+os.chdir(long)
+for n in range(500):
+    open('f', 'w').close()
+    os.unlink('f')";
+    let work = format!("rm README.md; python3 -c {}", quote(busy));
+    world.guarded("", &work).succeeds();
+    world
+        .sh(&format!("test $(du -sk {JOURNAL} | cut -f1) -lt 1000"))
+        .succeeds();
+    let worked = world.snapshot("");
+    world.sh("writeward undo").succeeds();
+    start.assert_same(&world.snapshot(""));
+    world.sh("writeward undo --redo").succeeds();
+    worked.assert_same(&world.snapshot(""));
+}
+
+#[test]
+fn a_deep_tree_is_undone() {
+    let world = World::new();
+    let deep = "import os
+for n in range(500):
+    os.mkdir('d')
+    os.chdir('d')";
+    world
+        .guarded("", &format!("python3 -c {}", quote(deep)))
+        .succeeds();
+    world.sh("writeward undo").succeeds();
+    assert!(!world.exists("d"));
+}

@@ -151,3 +151,40 @@ fn a_long_journal_is_streamed_and_its_torn_end_is_skipped() {
         .stdout_has("+kept")
         .stdout_lacks("gone");
 }
+
+#[test]
+fn the_summary_and_the_stat_point_at_what_will_run_at_the_next_build() {
+    let work = r#"echo '{"version":"2","scripts":{"test":"true"}}' >package.json
+        mkdir -p web .github/workflows .cargo node_modules/a out
+        echo '{"scripts":{"postinstall":"x"}}' | tee web/package.json >node_modules/a/package.json
+        touch build.rs Makefile .github/workflows/ci.yml .npmrc .cargo/config.toml out/Makefile
+        touch tool out/tool lefthook.yml; chmod +x tool out/tool; echo x >>src/a.rs"#;
+    let expected = [
+        ".cargo/config.toml tool settings",
+        ".github/workflows/ci.yml CI workflow",
+        ".npmrc tool settings",
+        "Makefile build script",
+        "build.rs build script",
+        "lefthook.yml tool settings",
+        "tool new executable",
+        "web/package.json package scripts",
+    ];
+    let named = |text: &str| -> Vec<String> {
+        let (_, rest) = text.split_once("next build:\n").expect(text);
+        let rows = rest.lines().take_while(|line| line.starts_with("  "));
+        let words = |row: &str| row.split_whitespace().collect::<Vec<_>>().join(" ");
+        rows.map(words).collect()
+    };
+    for options in ["", "--stage"] {
+        let world = World::new();
+        world.write("package.json", r#"{"scripts": {"test": "true"}}"#);
+        world.write(".gitignore", "out\n.npmrc\n");
+        let summary = world.guarded(options, work).succeeds().stderr;
+        assert_eq!(named(&summary)[..8], expected);
+        assert_eq!(named(&world.sh("writeward diff --stat").stdout), expected);
+        world.sh("writeward diff").stdout_lacks("next build");
+        world
+            .guarded("", "echo y >>src/b.rs")
+            .stderr_lacks("next build");
+    }
+}

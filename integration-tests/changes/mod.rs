@@ -7,6 +7,7 @@ mod others;
 mod properties;
 mod stage;
 mod storage;
+mod turns;
 mod undo;
 
 use nix::sys::signal::Signal;

@@ -6,6 +6,7 @@ mod git;
 mod layer;
 mod model;
 mod power;
+mod rewinding;
 
 use serde_json::Value;
 

@@ -143,10 +143,16 @@ pub fn prepare(places: &Places, progress: Progress) -> Result<bool> {
     Ok(true)
 }
 
-pub fn run(plan: &Plan, places: &Places, progress: Progress) -> Result<Vec<Failure>> {
+/// With `leaves_held`, something that the stage holds is still to be applied.
+pub fn run(
+    plan: &Plan,
+    leaves_held: bool,
+    places: &Places,
+    progress: Progress,
+) -> Result<Vec<Failure>> {
     let journal = Arc::new(Journal::append_to(&places.journals.own, APPLY)?);
     let failures = restore::run(&plan.steps, &journal, places, progress);
-    mark_applied(places, deltas(places)?.is_empty())?;
+    mark_applied(places, !leaves_held && deltas(places)?.is_empty())?;
     Ok(failures)
 }
 
@@ -185,9 +191,9 @@ pub fn last_reopening(places: &Places) -> Result<Option<&'static str>> {
         .then_some(REOPENED))
 }
 
-/// Whether the stage in `dir` may hold work that is nowhere else.
-pub fn is_pending(dir: &Path) -> bool {
-    !dir.join(APPLIED_FILE).exists() && Inventory::holds_changes(dir).unwrap_or(true)
+/// Whether the stage in `dir` may hold work that is nowhere else. It may have held some.
+pub fn is_pending(dir: &Path, has_held: bool) -> bool {
+    !dir.join(APPLIED_FILE).exists() && (has_held || Inventory::holds_changes(dir).unwrap_or(true))
 }
 
 pub(super) fn mark_applied(places: &Places, applied: bool) -> Result<()> {

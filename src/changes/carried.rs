@@ -3,11 +3,10 @@
 //! Whatever lay beneath the directory is either still there, or has a later record that tells how it
 //! looked. So this starts from the disk and reads the journal backwards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
-
-use rustc_hash::FxHashSet;
 
 use super::trail::Saved;
 use crate::journal::{self, Entry, Move, Stamp};
@@ -41,22 +40,48 @@ pub struct State {
     is_lost: bool,
 }
 
+/// Some whole trees, by their outermost directories.
+#[derive(Default)]
+pub struct Tops(BTreeSet<PathBuf>);
+
+impl Tops {
+    pub fn add(&mut self, path: &Path) {
+        if !self.cover(path) {
+            let beneath = self
+                .0
+                .range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+            let beneath: Vec<PathBuf> = beneath
+                .take_while(|it| it.starts_with(path))
+                .cloned()
+                .collect();
+            beneath.iter().for_each(|inner| _ = self.0.remove(inner));
+            self.0.insert(path.to_owned());
+        }
+    }
+
+    pub fn cover(&self, path: &Path) -> bool {
+        let mut before = self
+            .0
+            .range::<Path, _>((Bound::Unbounded, Bound::Included(path)));
+        before.next_back().is_some_and(|top| path.starts_with(top))
+    }
+}
+
 /// Tells how an entry looked before a later session changed it, if an undo has put it back since.
 pub type Vouch<'a> = &'a dyn Fn(&Path) -> Option<Stamp>;
 
 /// The cargo of each of the first `count` moves in the journal, whose ends are `ends`.
 pub fn cargoes(
     journal_dir: &Path,
-    (count, ends): (usize, &FxHashSet<PathBuf>),
+    (count, ends): (usize, &Tops),
     vouch: Vouch,
 ) -> io::Result<Vec<Cargo>> {
-    let is_within = |path: &Path| path.ancestors().any(|it| ends.contains(it));
     let (mut records, mut moves) = (Vec::new(), 0);
     journal::read(journal_dir, |entry| {
         moves += usize::from(matches!(entry, Entry::Move(_)));
         let matters = match &entry {
-            Entry::Before(before) => moves > 0 && is_within(&before.path.0),
-            Entry::After { path, .. } => moves > 0 && is_within(&path.0),
+            Entry::Before(before) => moves > 0 && ends.cover(&before.path.0),
+            Entry::After { path, .. } => moves > 0 && ends.cover(&path.0),
             Entry::Move(_) => true,
             _ => false,
         };
@@ -64,7 +89,7 @@ pub fn cargoes(
     })?;
 
     let mut tree = Tree::default();
-    for end in ends.iter().filter(|it| !it.parent().is_some_and(is_within)) {
+    for end in &ends.0 {
         tree.read_disk(end);
     }
     let mut cargoes = Vec::new();

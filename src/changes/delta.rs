@@ -85,6 +85,12 @@ impl Delta {
         Version::same(self.now.as_ref(), self.wanted.as_ref())
     }
 
+    /// The path before the session and after it, for a delta of a stage or else of undo.
+    pub fn old_and_new(&self, staged: bool) -> (Option<&Version>, Option<&Version>) {
+        let (now, wanted) = (self.now.as_ref(), self.wanted.as_ref());
+        if staged { (now, wanted) } else { (wanted, now) }
+    }
+
     pub fn is_dir_now(&self) -> bool {
         self.now.as_ref().is_some_and(Version::is_dir)
     }

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::unistd::geteuid;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::carried::Tops;
+use super::plan::with_ancestors;
 use super::restore::OWNER_ONLY;
 use super::{Delta, Plan, Version};
 use crate::disk::{Disk, Real};
@@ -51,11 +53,10 @@ fn moves_back<'a>(plan: &'a Plan, selection: &[PathBuf]) -> Vec<(&'a Path, Opera
         home.is_some_and(|home| inode(&home.wanted) != inode(&step.now))
     };
     let troubled = plan.left.iter().chain(plan.steps.iter().filter(is_copy));
-    let troubled = troubled.flat_map(|it| it.path.ancestors().skip(1));
-    let troubled: FxHashSet<&Path> = troubled.collect();
+    let troubled = with_ancestors(troubled.filter_map(|it| it.path.parent()));
     let is_selected =
         |path: &Path| selection.is_empty() || selection.iter().any(|it| path.starts_with(it));
-    let mut taken: FxHashSet<&Path> = FxHashSet::default();
+    let mut taken = Tops::default();
     let mut moves = Vec::new();
     for step in plan
         .steps
@@ -66,7 +67,6 @@ fn moves_back<'a>(plan: &'a Plan, selection: &[PathBuf]) -> Vec<(&'a Path, Opera
             continue;
         };
         let (from, to) = (step.path.as_path(), home.path.as_path());
-        let is_taken = |end: &Path| end.ancestors().any(|it| taken.contains(it));
         let has_place = || {
             to.parent()
                 .is_some_and(|it| Stamp::of(it).is_ok_and(|it| it.is_some()))
@@ -76,11 +76,12 @@ fn moves_back<'a>(plan: &'a Plan, selection: &[PathBuf]) -> Vec<(&'a Path, Opera
             && is_selected(to)
             && !troubled.contains(to)
             && !troubled.contains(from)
-            && !is_taken(from)
-            && !is_taken(to)
+            && !taken.cover(from)
+            && !taken.cover(to)
             && has_place()
         {
-            taken.extend([from, to]);
+            taken.add(from);
+            taken.add(to);
             let mode = RenameMode::NoReplace;
             moves.push((from, Operation::Rename { to, mode }));
         }

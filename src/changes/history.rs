@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::carried::{self, Cargo};
+use super::carried::{self, Cargo, Tops};
 use super::trail::{PreImage, Saved, Source, Trail, is_undo};
 use super::version::{Body, Version};
 use crate::journal::{self, Entry, Image, Move, Stamp, Turn, image_path};
@@ -46,6 +46,7 @@ pub struct History {
     pub trails: FxHashMap<PathBuf, Trail>,
     /// Counts the changes that were not undo's.
     pub session_changes: u64,
+    pub undo_changes: u64,
     programs: FxHashSet<Arc<Path>>,
     serial: u64,
 }
@@ -105,13 +106,14 @@ impl History {
         mut at_mark: impl FnMut(&mut History, usize, Mark),
     ) -> Result<History> {
         let dir = &journals.own;
-        let (mut moves, mut ends) = (0, FxHashSet::default());
+        let (mut moves, mut ends) = (0, Tops::default());
         let mut history = History::new(dir);
         let mut marks = 0..;
         read(dir, |entry| match entry {
             Entry::Move(moved) => {
                 moves += 1;
-                ends.extend([moved.from.into(), moved.to.into()]);
+                ends.add(&moved.from.0);
+                ends.add(&moved.to.0);
             }
             _ if moves > 0 => {}
             entry => history.add(entry, &mut marks, &mut at_mark),
@@ -144,6 +146,7 @@ impl History {
             has_reminders: journal::has_reminders(dir),
             trails: FxHashMap::default(),
             session_changes: 0,
+            undo_changes: 0,
             programs: FxHashSet::default(),
             serial: 0,
         }
@@ -172,7 +175,8 @@ impl History {
                 return self.arrive(path, source);
             }
             Entry::After { path, stamp, mixed } => return self.end(&path.0, stamp, mixed),
-            Entry::Move(_) => return,
+            Entry::Dropped { images } => return self.drop_images(&images),
+            Entry::Move(_) | Entry::Packed {} => return,
             Entry::Checkpoint { name, time } => Mark::Checkpoint { name, time },
             Entry::Turn(turn) => Mark::Turn(turn),
         };
@@ -216,6 +220,16 @@ impl History {
         }
     }
 
+    /// From here on it is as if the saving of these contents had been put off.
+    fn drop_images(&mut self, ids: &[u64]) {
+        let ids: FxHashSet<&u64> = ids.iter().collect();
+        for trail in self.trails.values_mut() {
+            let is_dropped =
+                |saved: &mut Saved| matches!(saved, Saved::Image(it) if ids.contains(&it.id));
+            trail.origin.contents.take_if(is_dropped);
+        }
+    }
+
     /// Whose pre-image the entry that is leaving `from` is.
     fn source(&self, from: &Path) -> Option<Source> {
         let trail = self.trails.get(from)?;
@@ -241,7 +255,10 @@ impl History {
     fn begin(&mut self, begun: Beginning) {
         let Beginning { stamp, program, .. } = begun;
         self.serial += 1;
-        self.session_changes += u64::from(!is_undo(program.as_deref()));
+        match is_undo(program.as_deref()) {
+            true => self.undo_changes += 1,
+            false => self.session_changes += 1,
+        }
         let saved = PreImage {
             stamp,
             contents: begun.contents,

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,12 +25,19 @@ pub struct Ignored<'a> {
     places: &'a Places,
     /// Rule files that the real disk does not have as the deltas see them.
     changed_rules: FxHashMap<&'a Path, &'a Version>,
-    rules: FxHashMap<PathBuf, Gitignore>,
-    /// For each directory, the outermost ignored one at or above it.
-    directories: FxHashMap<PathBuf, Option<PathBuf>>,
+    directories: FxHashMap<PathBuf, Directory>,
     /// For each working directory, its `info/exclude` and the paths in its index.
     repos: FxHashMap<&'a Path, (Gitignore, FxHashSet<PathBuf>)>,
     global: Gitignore,
+}
+
+/// What holds for the entries of one directory.
+#[derive(Clone, Default)]
+struct Directory {
+    /// The outermost ignored directory at or above it.
+    ignored_by: Option<Rc<Path>>,
+    /// The rule files at and above it, nearest last, each with its directory.
+    rules: Vec<Rc<(PathBuf, Gitignore)>>,
 }
 
 impl<'a> Ignored<'a> {
@@ -46,7 +54,6 @@ impl<'a> Ignored<'a> {
         Ignored {
             places,
             changed_rules: changed.collect(),
-            rules: FxHashMap::default(),
             directories: FxHashMap::default(),
             repos: FxHashMap::default(),
             global: Gitignore::global().0,
@@ -65,52 +72,70 @@ impl<'a> Ignored<'a> {
             .places
             .working_dir_of(path)
             .filter(|top| *top != path)?;
-        let above = self.ignored_directory(path.parent()?, top);
-        let matches =
-            !path.ends_with(RULES_FILE) && above.is_none() && self.matches(path, is_dir, top);
+        let parent = self.directory(path.parent()?, top);
+        let above = parent.ignored_by.as_deref().map(Path::to_owned);
+        let matches = !path.ends_with(RULES_FILE)
+            && above.is_none()
+            && self.matches((path, is_dir), &parent, top);
         let by = above.or_else(|| matches.then(|| path.to_owned()))?;
         let is_tracked = self.repo(top).1.contains(path.strip_prefix(top).ok()?);
         (!is_tracked).then_some(Unlisted::Ignored(by))
     }
 
-    fn ignored_directory(&mut self, directory: &Path, top: &'a Path) -> Option<PathBuf> {
-        let is_unknown = |it: &&Path| *it != top && !self.directories.contains_key(*it);
-        let unknown: Vec<&Path> = directory.ancestors().take_while(is_unknown).collect();
+    fn directory(&mut self, path: &Path, top: &'a Path) -> Directory {
+        let above = path
+            .ancestors()
+            .take_while(|it| it.as_os_str().len() >= top.as_os_str().len());
+        let unknown: Vec<&Path> = above
+            .take_while(|it| !self.directories.contains_key(*it))
+            .collect();
         for step in unknown.into_iter().rev() {
-            let above = self.directories.get(step.parent()?).cloned().flatten();
-            let by = above.or_else(|| self.matches(step, true, top).then(|| step.to_owned()));
-            self.directories.insert(step.to_owned(), by);
+            let parent = step.parent().filter(|_| step != top);
+            let parent = parent.and_then(|it| self.directories.get(it));
+            let mut directory = parent.cloned().unwrap_or_default();
+            if step != top
+                && directory.ignored_by.is_none()
+                && self.matches((step, true), &directory, top)
+            {
+                directory.ignored_by = Some(step.into());
+            }
+            if directory.ignored_by.is_none() {
+                let rules = Some(self.rules_in(step)).filter(|rules| !rules.is_empty());
+                directory
+                    .rules
+                    .extend(rules.map(|it| Rc::new((step.to_owned(), it))));
+            }
+            self.directories.insert(step.to_owned(), directory);
         }
-        self.directories.get(directory)?.clone()
+        self.directories.get(path).cloned().unwrap_or_default()
     }
 
     /// The nearest rule file with an opinion decides.
-    fn matches(&mut self, path: &Path, is_dir: bool, top: &'a Path) -> bool {
+    fn matches(
+        &mut self,
+        (path, is_dir): (&Path, bool),
+        parent: &Directory,
+        top: &'a Path,
+    ) -> bool {
         let opinion = |rules: &Gitignore, from: &Path| {
             let found = rules.matched(path.strip_prefix(from).ok()?, is_dir);
             (!found.is_none()).then(|| found.is_ignore())
         };
-        for directory in path
-            .ancestors()
-            .skip(1)
-            .take_while(|it| it.starts_with(top))
-        {
-            if let Some(ignored) = opinion(self.rules_in(directory), directory) {
-                return ignored;
-            }
-        }
-        let excluded = opinion(&self.repo(top).0, top);
+        let nearest = parent
+            .rules
+            .iter()
+            .rev()
+            .find_map(|it| opinion(&it.1, &it.0));
+        let excluded = nearest.or_else(|| opinion(&self.repo(top).0, top));
         excluded.or_else(|| opinion(&self.global, top)) == Some(true)
     }
 
-    fn rules_in(&mut self, directory: &Path) -> &Gitignore {
-        self.rules.entry(directory.to_owned()).or_insert_with(|| {
-            let path = directory.join(RULES_FILE);
-            match self.changed_rules.get(path.as_path()) {
-                Some(changed) => parse(&text_of(changed)),
-                None => parse(&text_at(&path)),
-            }
-        })
+    fn rules_in(&self, directory: &Path) -> Gitignore {
+        let path = directory.join(RULES_FILE);
+        match self.changed_rules.get(path.as_path()) {
+            Some(changed) => parse(&text_of(changed)),
+            None => parse(&text_at(&path)),
+        }
     }
 
     fn repo(&mut self, top: &'a Path) -> &(Gitignore, FxHashSet<PathBuf>) {
@@ -140,7 +165,7 @@ fn text_at(path: &Path) -> String {
     version.as_ref().map(text_of).unwrap_or_default()
 }
 
-fn text_of(version: &Version) -> String {
+pub(super) fn text_of(version: &Version) -> String {
     let mut bytes = Vec::new();
     let _ = version
         .open()

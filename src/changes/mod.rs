@@ -13,6 +13,8 @@ mod ignored;
 pub mod patch;
 mod plan;
 mod restore;
+pub mod runs_later;
+mod tidy;
 mod trail;
 pub mod turns;
 pub mod undo;
@@ -25,6 +27,7 @@ pub use history::{Journals, Mark, Since};
 pub use ignored::{Ignored, Unlisted};
 pub use plan::Plan;
 pub use restore::{Failure, sweep};
+pub use tidy::tidy;
 pub use version::Version;
 
 /// Where one session's changes are kept, and what they apply to.

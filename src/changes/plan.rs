@@ -78,12 +78,21 @@ fn select(deltas: &mut Vec<Delta>, selection: &[PathBuf], places: &Places) {
     let placed = deltas
         .iter()
         .filter(|it| it.wanted.is_some() && is_selected(it));
-    let needed: FxHashSet<&Path> = placed.flat_map(|it| it.path.ancestors()).collect();
+    let needed = with_ancestors(placed.map(|it| it.path.as_path()));
     let keep = deltas.iter().map(|delta| {
         is_selected(delta) || (!delta.is_dir_now() && needed.contains(delta.path.as_path()))
     });
     let mut keep = keep.collect::<Vec<bool>>().into_iter();
     deltas.retain(|_| keep.next() == Some(true));
+}
+
+pub(super) fn with_ancestors<'a>(paths: impl Iterator<Item = &'a Path>) -> FxHashSet<&'a Path> {
+    let mut all = FxHashSet::default();
+    for path in paths {
+        // Above a path that is there already, all are.
+        path.ancestors().all(|it| all.insert(it));
+    }
+    all
 }
 
 /// What the session only moved is someone else's work, so it goes only if it gets its old place back.

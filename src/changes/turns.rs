@@ -1,63 +1,97 @@
 //! A session's turns: where each lies in the journal, and what it changed.
 
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 
 use super::history::{History, Mark, Since};
-use super::trail::Trail;
-use super::undo::{on_disk, sort};
+use super::undo::{Marks, on_disk};
 use super::{Clash, Delta, Places, Version, git};
+
+pub type Period = (Bound<Timestamp>, Bound<Timestamp>);
 
 /// One mark in the journal.
 pub struct Moment {
     pub mark: Mark,
+    /// For a turn, when the session changed things. An undo is no part of a turn, so it splits one.
+    stretches: Vec<Stretch>,
+}
+
+#[derive(Clone)]
+struct Stretch {
+    /// The marks around it. The last one ends at `usize::MAX`.
+    marks: Range<usize>,
+    paths: usize,
+}
+
+impl Moment {
     /// For a turn, how many paths it changed, git's own files aside.
-    pub paths: usize,
-    /// For a turn that changed anything, the mark that follows its last change, or `usize::MAX`. What
-    /// an undo does between two prompts is no part of a turn.
-    end: Option<usize>,
+    pub fn paths(&self) -> usize {
+        self.stretches.iter().map(|stretch| stretch.paths).sum()
+    }
 }
 
 pub struct Timeline(pub Vec<Moment>);
 
 impl Timeline {
     pub fn read(places: &Places) -> Result<Timeline> {
-        let mut moments: Vec<Moment> = Vec::new();
-        let close = |moments: &mut Vec<Moment>, history: &mut History, end: usize| {
-            let is_turn = |it: &&mut Moment| matches!(it.mark, Mark::Turn(_));
-            if std::mem::take(&mut history.session_changes) > 0
-                && let Some(turn) = moments.iter_mut().rfind(is_turn)
-            {
-                let counts = |(path, trail): &(&std::path::PathBuf, &Trail)| {
-                    !trail.is_void() && git::directory_of(path, places).is_none()
-                };
-                (turn.paths, turn.end) = (history.trails.iter().filter(counts).count(), Some(end));
-            }
-        };
+        let (mut timeline, mut start) = (Timeline(Vec::new()), 0);
         let mut history = History::fold(&places.journals, |history, index, mark| {
-            moments.truncate(index);
-            close(&mut moments, history, index);
-            if let Mark::Turn(_) = mark {
+            timeline.0.truncate(index);
+            let was_undo = history.session_changes == 0 && history.undo_changes > 0;
+            timeline.note(history, start..index, places);
+            if was_undo || matches!(mark, Mark::Turn(_)) {
                 history.trails.clear();
+                start = index;
             }
-            moments.push(Moment {
-                mark,
-                paths: 0,
-                end: None,
-            });
+            let stretches = Vec::new();
+            timeline.0.push(Moment { mark, stretches });
         })?;
-        close(&mut moments, &mut history, usize::MAX);
-        Ok(Timeline(moments))
+        timeline.note(&mut history, start..usize::MAX, places);
+        Ok(timeline)
+    }
+
+    /// Gives the last turn what the session has changed between these marks, as `history` has it.
+    fn note(&mut self, history: &mut History, marks: Range<usize>, places: &Places) {
+        let is_turn = |it: &&mut Moment| matches!(it.mark, Mark::Turn(_));
+        history.undo_changes = 0;
+        if std::mem::take(&mut history.session_changes) > 0
+            && let Some(turn) = self.0.iter_mut().rfind(is_turn)
+        {
+            let changed = history.trails.iter().filter(|(_, trail)| !trail.is_void());
+            let own = changed.filter(|(path, _)| git::directory_of(path, places).is_none());
+            turn.stretches.pop_if(|it| it.marks.start == marks.start);
+            let paths = own.count();
+            turn.stretches.push(Stretch { marks, paths });
+        }
+    }
+
+    /// The next prompt or undo after the mark `start`.
+    fn end_in_time(&self, start: usize) -> Bound<Timestamp> {
+        let end = self.0[start + 1..].iter().find_map(|it| match &it.mark {
+            Mark::Turn(turn) => Some(turn.time),
+            Mark::Checkpoint { name, time } => Marks::is_before(name).then_some(*time),
+        });
+        end.map_or(Bound::Unbounded, Bound::Excluded)
     }
 
     /// The turn with this number, or else the last one of which some change is still in place.
-    pub fn find(&self, number: Option<u32>, places: &Places) -> Result<Span> {
+    /// `stands` says that of changes that are not in the journal.
+    pub fn find(
+        &self,
+        number: Option<u32>,
+        places: &Places,
+        stands: impl Fn(Period) -> Result<bool>,
+    ) -> Result<Span> {
         let span = |(start, moment): (usize, &Moment)| match &moment.mark {
             Mark::Turn(turn) => Some(Span {
                 number: turn.number,
                 start,
-                end: moment.end,
+                stretches: moment.stretches.clone(),
+                period: (Bound::Included(turn.time), self.end_in_time(start)),
             }),
             Mark::Checkpoint { .. } => None,
         };
@@ -67,7 +101,7 @@ impl Timeline {
         )?;
         if let Some(number) = number {
             let found = spans.iter().find(|span| span.number == number);
-            return found.copied().with_context(|| {
+            return found.cloned().with_context(|| {
                 format!(
                     "the session has no turn {number}; its last is turn {}",
                     last.number
@@ -75,8 +109,8 @@ impl Timeline {
             });
         }
         for span in spans.iter().rev() {
-            if span.changes(places)?.iter().any(|(_, stands)| *stands) {
-                return Ok(*span);
+            if span.changes(places)?.iter().any(|it| it.1) || stands(span.period)? {
+                return Ok(span.clone());
             }
         }
         bail!(
@@ -86,11 +120,12 @@ impl Timeline {
 }
 
 /// Where one turn lies among the marks.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Span {
     pub number: u32,
     start: usize,
-    end: Option<usize>,
+    stretches: Vec<Stretch>,
+    pub period: Period,
 }
 
 impl Span {
@@ -100,19 +135,26 @@ impl Span {
 
     /// What the turn changed, with `now` as it was at the turn's end, in the order of the paths.
     pub fn deltas(&self, places: &Places) -> Result<Vec<Delta>> {
-        let mut deltas: Vec<Delta> = self.changes(places)?.into_iter().map(|it| it.0).collect();
-        sort(&mut deltas);
-        Ok(deltas)
+        Ok(self.changes(places)?.into_iter().map(|it| it.0).collect())
     }
 
     /// Each change, and whether undo would still have anything to do about it.
     fn changes(&self, places: &Places) -> Result<Vec<(Delta, bool)>> {
-        let Some(end) = self.end else {
-            return Ok(Vec::new());
-        };
+        let mut by_path = BTreeMap::new();
+        for stretch in &self.stretches {
+            let changes = stretch.changes(places)?.into_iter();
+            by_path.extend(changes.map(|change| (change.0.path.clone(), change)));
+        }
+        Ok(by_path.into_values().collect())
+    }
+}
+
+impl Stretch {
+    fn changes(&self, places: &Places) -> Result<Vec<(Delta, bool)>> {
+        let Range { start, end } = self.marks;
         let mut own = None;
         let whole = History::fold(&places.journals, |history, index, _| {
-            if index == self.start {
+            if index == start {
                 history.trails.clear();
             } else if index == end {
                 own = Some(history.trails.clone());
@@ -124,8 +166,8 @@ impl Span {
         for (path, trail) in own.as_ref().unwrap_or(&whole.trails) {
             // Saving the contents may have been put off until a later turn.
             let continued = whole.trails.get(path);
-            let start = continued.filter(|it| it.origin.serial == trail.origin.serial);
-            let wanted = whole.version(path, &start.unwrap_or(trail).origin);
+            let first = continued.filter(|it| it.origin.serial == trail.origin.serial);
+            let wanted = whole.version(path, &first.unwrap_or(trail).origin);
             let on_disk = on_disk(path, trail)?;
             let next = later
                 .as_ref()
@@ -138,8 +180,9 @@ impl Span {
             if trail.is_void() || is_alike(now.as_ref(), wanted.as_ref()) {
                 continue;
             }
-            let is_undone = next.is_some_and(|(_, next)| next.is_undone())
-                && !is_alike(on_disk.as_ref(), now.as_ref());
+            let is_undone = is_alike(on_disk.as_ref(), wanted.as_ref())
+                || next.is_some_and(|(_, next)| !next.has_overtaken_undo())
+                    && !is_alike(on_disk.as_ref(), now.as_ref());
             let delta = Delta {
                 path: path.clone(),
                 clash: (!is_ours).then_some(Clash::Changed { known: trail.last }),
@@ -163,4 +206,24 @@ fn is_alike(one: Option<&Version>, other: Option<&Version>) -> bool {
 
 fn is_kept_anyway(path: &Path, places: &Places) -> bool {
     git::directory_of(path, places).is_some_and(|dir| git::is_object(path, &dir))
+}
+
+/// The time from the newest checkpoint named `since`, or from the start. If it is the one ahead of
+/// an undo and `only_undo` is set, the time that this undo took.
+pub fn period(places: &Places, since: Option<&str>, only_undo: bool) -> Result<Period> {
+    let Some(since) = since else {
+        return Ok((Bound::Unbounded, Bound::Unbounded));
+    };
+    let marks = super::history::checkpoints(&places.journals.own)?;
+    let time = |wanted: &str| {
+        marks
+            .iter()
+            .rfind(|(name, _)| name == wanted)
+            .map(|it| it.1)
+    };
+    let end = only_undo.then(|| time(&Marks::after_for(since))).flatten();
+    Ok((
+        time(since).map_or(Bound::Unbounded, Bound::Included),
+        end.map_or(Bound::Unbounded, Bound::Excluded),
+    ))
 }

@@ -33,15 +33,21 @@ pub struct Order<'a> {
 
 /// The session's net change since a mark or its start, in the order of the paths.
 pub fn deltas(places: &Places, since: Since) -> Result<Vec<Delta>> {
-    deltas_to_undo(places, since, false)
+    some_deltas(places, since, &|_, _| true)
 }
 
-fn deltas_to_undo(places: &Places, since: Since, redo: bool) -> Result<Vec<Delta>> {
+type Wanted<'a> = &'a dyn Fn(&Path, &Trail) -> bool;
+
+pub(super) fn some_deltas(places: &Places, since: Since, wanted: Wanted) -> Result<Vec<Delta>> {
+    deltas_to_undo(places, since, false, wanted)
+}
+
+fn deltas_to_undo(places: &Places, since: Since, redo: bool, wanted: Wanted) -> Result<Vec<Delta>> {
     let history = History::read(&places.journals, since)?;
     let mut deltas = Vec::new();
     let outdated = outdated_indexes(&history);
     for (path, trail) in &history.trails {
-        if redo && !trail.began_with_undo {
+        if redo && !trail.began_with_undo || !wanted(path, trail) {
             continue;
         }
         let now = on_disk(path, trail)?;
@@ -95,14 +101,10 @@ fn deltas_to_undo(places: &Places, since: Since, redo: bool) -> Result<Vec<Delta
             wanted,
         });
     }
-    sort(&mut deltas);
+    deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     excuse_overtaken(&mut deltas, places)?;
     excuse_restored(&mut deltas, places);
     Ok(deltas)
-}
-
-pub(super) fn sort(deltas: &mut [Delta]) {
-    deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
 }
 
 pub(super) fn on_disk(path: &Path, trail: &Trail) -> Result<Option<Version>> {
@@ -168,7 +170,7 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
     let Order {
         selection, force, ..
     } = *order;
-    let mut deltas = deltas_to_undo(places, order.since, order.redo)?;
+    let mut deltas = deltas_to_undo(places, order.since, order.redo, &|_, _| true)?;
     if !force {
         git::spare_fetched(&mut deltas, places);
     }
@@ -233,12 +235,20 @@ pub struct Marks {
 }
 
 impl Marks {
+    pub(super) fn is_before(name: &str) -> bool {
+        name.starts_with("before-undo-")
+    }
+
+    pub(super) fn after_for(before: &str) -> String {
+        before.replacen("before", "after", 1)
+    }
+
     /// The checkpoint ahead of the last undo.
     pub fn last(places: &Places) -> Result<String> {
         let mut names = checkpoints(&places.journals.own)?
             .into_iter()
             .map(|(name, _)| name);
-        let last = names.rfind(|name| name.starts_with("before-undo-"));
+        let last = names.rfind(|name| Marks::is_before(name));
         last.context("the session has no undo to take back")
     }
 

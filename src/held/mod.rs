@@ -4,7 +4,6 @@
 
 pub mod accept;
 mod inventory;
-#[allow(dead_code, reason = "undo and apply are about to call it")]
 pub mod rewind;
 mod tracked;
 pub mod upkeep;

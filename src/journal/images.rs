@@ -46,6 +46,10 @@ pub fn image_path(journal_dir: &Path, image: Image) -> PathBuf {
     journal_dir.join(DIRECTORY).join(image.id.to_string())
 }
 
+pub fn has_images(journal_dir: &Path) -> bool {
+    fs::read_dir(journal_dir.join(DIRECTORY)).is_ok_and(|mut images| images.next().is_some())
+}
+
 pub struct Images {
     journal_dir: PathBuf,
     next_id: AtomicU64,

@@ -22,9 +22,9 @@ use rustc_hash::FxHashMap;
 
 pub use crate::text::name;
 pub use heartbeat::{HEARTBEAT, alive_until};
-pub use images::{Image, image_path};
+pub use images::{Image, has_images, image_path};
 pub use known::Ticket;
-pub use record::{Entry, Move, Turn, has_reminders, read, records_path};
+pub use record::{Entry, Move, Turn, has_reminders, pack, read, records_path};
 pub use stamp::{KindName, Stamp};
 
 use crate::sys::{self, fs::Kind};
@@ -199,6 +199,11 @@ impl Journal {
     /// Marks the start of a turn, which no checkpoint can stand in for.
     pub fn turn(&self, turn: Turn) -> Result<()> {
         self.mark(&Entry::Turn(turn))
+    }
+
+    /// Gives up images whose paths hold the same contents again.
+    pub fn drop_images(&self, images: &[Image]) -> io::Result<()> {
+        self.tracker.drop_images(images)
     }
 
     fn mark(&self, entry: &Entry) -> Result<()> {

@@ -1,14 +1,19 @@
 //! The journal's records. docs/storage.md describes the format.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::{Image, Stamp};
 use crate::text::{Name, lines};
 
 const VERSION: u32 = 2;
+const PACKED_FILE: &str = "packed.jsonl.gz";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,6 +29,12 @@ pub enum Entry<'a> {
     },
     Move(Move<'a>),
     Turn(Turn),
+    /// These images are gone, since each one's path holds the very same contents now.
+    Dropped {
+        images: Vec<u64>,
+    },
+    /// Stands for the records in the packed file.
+    Packed {},
     Checkpoint {
         name: String,
         time: jiff::Timestamp,
@@ -89,6 +100,28 @@ pub fn has_reminders(journal_dir: &Path) -> bool {
 }
 
 /// Hands each record to `visit`, oldest first.
-pub fn read(journal_dir: &Path, visit: impl FnMut(Entry<'static>)) -> io::Result<()> {
-    lines::read(&records_path(journal_dir), VERSION, visit)
+pub fn read(journal_dir: &Path, mut visit: impl FnMut(Entry<'static>)) -> io::Result<()> {
+    let mut unpacked = Ok(());
+    lines::read(&records_path(journal_dir), VERSION, |entry| match entry {
+        Entry::Packed {} => {
+            unpacked = File::open(journal_dir.join(PACKED_FILE)).and_then(|file| {
+                let packed = BufReader::new(GzDecoder::new(file));
+                lines::read_from(packed, VERSION, &mut visit)
+            });
+        }
+        entry => visit(entry),
+    })?;
+    unpacked
+}
+
+/// Compresses the records of a session as it ends. Nobody may append to them meanwhile.
+pub fn pack(journal_dir: &Path) -> io::Result<()> {
+    let (records, draft) = (records_path(journal_dir), journal_dir.join("records.new"));
+    let file = File::create_new(journal_dir.join(PACKED_FILE))?;
+    let mut packed = GzEncoder::new(file, Compression::fast());
+    io::copy(&mut File::open(&records)?, &mut packed)?;
+    // The one other copy is about to go.
+    packed.finish()?.sync_data()?;
+    lines::Writer::open(&draft, VERSION)?.append(&Entry::Packed {})?;
+    fs::rename(draft, records)
 }

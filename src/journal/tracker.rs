@@ -50,6 +50,13 @@ impl Tracker {
         self.append(entry)
     }
 
+    pub fn drop_images(&self, images: &[Image]) -> io::Result<()> {
+        let ids = images.iter().map(|image| image.id).collect();
+        self.append(&Entry::Dropped { images: ids })?;
+        images.iter().for_each(|image| self.images.discard(*image));
+        Ok(())
+    }
+
     fn append(&self, entry: &Entry) -> io::Result<()> {
         let length = self.records.append(entry)?;
         self.images.count(length);

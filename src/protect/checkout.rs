@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::Protector;
 use super::names::{Found, find_name};
-use crate::policy::{Act, Effect, Hits, Outcome, Policy, Sighting, Subject, Verdict, Vetting};
+use crate::policy::{Act, Effect, Hits, Outcome, Sighting, Subject, Verdict, Vetting};
 
 /// Directories that package managers fill with other people's trees, protected names included.
-const DEPENDENCY_DIRS: &[&str] = &[
+pub const DEPENDENCY_DIRS: &[&str] = &[
     "node_modules",
     "bower_components",
     ".pnpm-store",
@@ -147,21 +147,6 @@ impl Protector<'_> {
             && self.is_fixed(&real)
             && self.evidence.tree().contents(&real).as_deref() == Some(contents)
     }
-}
-
-/// Whether `path` would run outside the guard, but has no protection because holding is off.
-#[allow(dead_code, reason = "the summary is about to call it")]
-pub fn is_protected_only_by_holding(policy: &Policy, path: &Path) -> bool {
-    policy.index.with(path, |subject, _| {
-        let mut bases = (policy.working_dirs().iter()).filter_map(|dir| subject.depth_of(dir));
-        bases.any(|base| {
-            let protects = |holding| {
-                find_name(subject, base, holding)
-                    .is_some_and(|found| found.covers && !is_in_dependency(subject, base, &found))
-            };
-            protects(true) && !protects(false) && !subject.names[base..].contains(&&b".git"[..])
-        })
-    })
 }
 
 fn is_in_dependency(subject: &Subject, base: usize, found: &Found) -> bool {

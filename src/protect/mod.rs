@@ -17,8 +17,7 @@ use std::path::Path;
 use crate::policy::{
     Act, Claim, Evidence, Facts, Hits, Outcome, Policy, Subject, Verdict, Vetting,
 };
-#[allow(unused_imports, reason = "the summary is about to call it")]
-pub use checkout::is_protected_only_by_holding;
+pub use checkout::DEPENDENCY_DIRS;
 pub use keys::{HeldKeys, Split, split};
 pub use names::{PROTECTED_NAMES, protected_names, protection_rule};
 pub use reach::Reach;

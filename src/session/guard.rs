@@ -217,7 +217,8 @@ impl Draft {
 
     /// Makes the session known to other commands, and lets them steer it.
     pub fn publish(&mut self, guard: &Guard) -> Result<()> {
-        guard.control.serve(&self.record, Arc::clone(&guard.gate))?;
+        let (gate, mirror) = (Arc::clone(&guard.gate), Arc::clone(&guard.mirror));
+        guard.control.serve(&self.record, gate, mirror)?;
         self.record.save()?;
         self.disposable = false;
         let store = self.store.clone();
@@ -232,6 +233,7 @@ impl Draft {
     pub fn finish(self, guard: &Guard) -> Report {
         guard.control.close();
         guard.mirror.finish();
+        storage::tidy(&self.store, &self.record);
         let is_gone = |(dir, pin): &&(PathBuf, OwnedFd)| {
             fs::stat(dir).map(|it| it.identity) != fs::fstat(pin).map(|it| it.identity)
         };

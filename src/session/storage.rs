@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::store::{Record, Store, remove_tree};
-use crate::changes::{Journals, Places, apply};
+use super::store::{Record, Store, exclusion, remove_tree};
+use crate::changes::{self, Journals, Places, apply};
 use crate::journal;
 use crate::sys::fs::tree::{each_file, tree_size};
 use crate::text::printable;
@@ -76,7 +76,19 @@ pub fn size(record: &Record) -> u64 {
 }
 
 pub fn holds_unapplied_stage(record: &Record) -> bool {
-    record.staged && apply::is_pending(&record.stage_dir())
+    let has_held = record.staged_history_dir().exists();
+    record.staged && apply::is_pending(&record.stage_dir(), has_held)
+}
+
+/// Shrinks the journal of a session that is ending. Left as it is, it only takes more room.
+pub fn tidy(store: &Store, record: &Record) {
+    let tidy = || match exclusion::of_journal(store, record.journal_dir())? {
+        Some(_alone) if !record.staged => changes::tidy(&record.journal_dir()),
+        _ => Ok(()),
+    };
+    if let Err(error) = tidy() {
+        tracing::debug!("the journal was not tidied: {error:#}");
+    }
 }
 
 /// Fails unless the session has a stage.

@@ -73,12 +73,19 @@ pub fn first_version(path: &Path) -> io::Result<Option<u32>> {
 pub fn read<T: DeserializeOwned>(
     path: &Path,
     version: u32,
+    visit: impl FnMut(T),
+) -> io::Result<()> {
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        opened => read_from(BufReader::with_capacity(1 << 16, opened?), version, visit),
+    }
+}
+
+pub fn read_from<T: DeserializeOwned>(
+    mut file: impl BufRead,
+    version: u32,
     mut visit: impl FnMut(T),
 ) -> io::Result<()> {
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        opened => BufReader::with_capacity(1 << 16, opened?),
-    };
     let mut line = Vec::new();
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         if let Ok(parsed) = serde_json::from_slice(&line) {

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::exclusion::{self, IfBusy};
+use super::held::HeldPart;
 use super::progress::Meter;
 use super::{report, selection};
 use crate::changes::{self, apply};
 use crate::cli::output::plural;
 use crate::session::storage;
+use crate::session::store::exclusion::{self, IfBusy};
 use crate::session::store::{Selector, Store};
 use crate::text::size::size_text;
 
@@ -88,18 +89,26 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
         let _ = report::left(&heading, &plan, &[], &record, &places);
         return Ok(report::INCOMPLETE.into());
     }
+    let held = HeldPart::from_stage(&record, &selection)?;
     let failures = if args.dry_run {
         Vec::new()
     } else {
         let meter = Meter::new("Applying");
-        apply::run(&plan, &places, &mut |done, total| meter.show(done, total))?
+        held.run(&record)?;
+        let leaves_held = !selection.is_empty() && !HeldPart::from_stage(&record, &[])?.is_empty();
+        apply::run(&plan, leaves_held, &places, &mut |done, total| {
+            meter.show(done, total)
+        })?
     };
 
     drop(claim);
 
-    let (id, done) = (&record.id, plan.steps.len().saturating_sub(failures.len()));
+    let (id, done) = (
+        &record.id,
+        (plan.steps.len() + held.paths().count()).saturating_sub(failures.len()),
+    );
     let count = plural(done as u64, "path");
-    let closing = match (plan.steps.is_empty(), args.dry_run) {
+    let closing = match (plan.steps.is_empty() && held.is_empty(), args.dry_run) {
         (true, _) => format!(
             "session {id} has nothing to apply{}",
             selection::suffix(&selection, &record)
@@ -112,7 +121,7 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
         ),
     };
     // A closed pipe must not turn an incomplete apply into a success.
-    let _ = report::steps(&plan, args.dry_run, &closing, &record, &places);
+    let _ = report::steps((&plan, &held), args.dry_run, &closing, &record, &places);
     if failures.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }

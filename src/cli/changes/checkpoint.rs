@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 
 use crate::changes::Mark;
-use crate::changes::turns::{Moment, Timeline};
+use crate::changes::turns::Timeline;
 use crate::cli::output::plural;
 use crate::journal::Turn;
 use crate::session::store::Selector;
@@ -40,22 +40,22 @@ pub fn checkpoint(args: CheckpointArgs) -> Result<ExitCode> {
     if args.list {
         let timeline = Timeline::read(&storage::places(&args.selector.for_reading()?)?)?;
         let zone = TimeZone::system();
-        for Moment { mark, paths, .. } in timeline.0 {
-            let (time, text) = match mark {
+        for moment in &timeline.0 {
+            let (time, text) = match &moment.mark {
                 Mark::Checkpoint { name, time } => (time, printable(name)),
                 Mark::Turn(Turn {
                     number,
                     time,
                     words,
                 }) => {
-                    let size = plural(paths as u64, "path");
+                    let size = plural(moment.paths() as u64, "path");
                     (
                         time,
                         format!("turn {number:<3} {size:>9}  {}", printable(words)),
                     )
                 }
             };
-            let time = zone.to_datetime(time).strftime("%F %T");
+            let time = zone.to_datetime(*time).strftime("%F %T");
             writeln!(out, "{time}  {}", text.trim_end())?;
         }
         return Ok(ExitCode::SUCCESS);

@@ -3,12 +3,13 @@
 mod apply;
 mod checkpoint;
 mod diff;
-mod exclusion;
 mod gc;
+mod held;
 mod pager;
 mod progress;
-mod report;
+pub(super) mod report;
 mod selection;
+mod turn;
 mod undo;
 
 pub use apply::{ApplyArgs, DiscardArgs, apply, discard};

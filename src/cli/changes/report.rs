@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
+use super::held::HeldPart;
+use crate::changes::runs_later::Runnable;
 use crate::changes::{Clash, Delta, Failure, Ignored, Places, Plan, Unlisted};
 use crate::cli::output::{Palette, Tone, plural, table};
 use crate::session::store::Record;
@@ -70,9 +72,37 @@ pub fn name(path: &Path, record: &Record) -> String {
     short_path(path, &record.repo, &record.home)
 }
 
+/// A heading and one line for each of the first `limit`, or nothing.
+pub fn runs_later(
+    all: &[Runnable],
+    limit: usize,
+    record: &Record,
+    palette: Palette,
+) -> Vec<String> {
+    if all.is_empty() {
+        return Vec::new();
+    }
+    let row = |it: &Runnable| {
+        [
+            (Tone::Warning, name(&it.path, record)),
+            (Tone::Plain, it.what.to_owned()),
+        ]
+    };
+    let rows: Vec<_> = all.iter().take(limit).map(row).collect();
+    let more = all.len() - rows.len();
+    let more = (more > 0).then(|| format!("and {more} more, which `writeward diff --stat` names"));
+    let lines = table(palette, &rows).into_iter().chain(more);
+    let heading =
+        "these changes will run code outside the guard, as at your next build:".to_owned();
+    [heading]
+        .into_iter()
+        .chain(lines.map(|line| format!("  {line}")))
+        .collect()
+}
+
 /// Lists the steps on stdout, sums up those that are left out, and ends with `closing`.
 pub fn steps(
-    plan: &Plan,
+    (plan, held): (&Plan, &HeldPart),
     dry_run: bool,
     closing: &str,
     record: &Record,
@@ -85,6 +115,13 @@ pub fn steps(
     let (mut sums, mut listed) = (Sums::default(), 0);
     let mut out = io::BufWriter::new(io::stdout().lock());
     let palette = Palette::of(&io::stdout());
+    for path in held.paths() {
+        listed += 1;
+        if listed <= limit {
+            let verb = palette.paint(Tone::Warning, "held   ");
+            writeln!(out, "  {verb}  {}", name(path, record))?;
+        }
+    }
     for step in plan
         .steps
         .iter()

@@ -5,8 +5,6 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::report;
-use crate::changes::Places;
-use crate::changes::turns::{Span, Timeline};
 use crate::confine::Mode;
 use crate::session::store::Record;
 use crate::text::printable;
@@ -20,15 +18,6 @@ pub fn resolve(paths: &[PathBuf], record: &Record) -> Result<Vec<PathBuf>> {
         record.confinement
     );
     paths.iter().map(|path| resolve_one(path, record)).collect()
-}
-
-/// The turn that `--turn [N]` means.
-pub fn turn(number: Option<u32>, record: &Record, places: &Places) -> Result<Span> {
-    ensure!(
-        !record.staged,
-        "a staged session has turns in its log only; see `writeward log --turn N`"
-    );
-    Timeline::read(places)?.find(number, places)
 }
 
 /// " at a, b", so that a message about a mistyped path is not taken for one about the whole session.

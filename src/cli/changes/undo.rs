@@ -1,20 +1,22 @@
 //! `writeward undo`.
 
 use std::io::{self, Write};
+use std::ops::Bound;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
-use super::exclusion::{self, Exclusion, IfBusy};
+use super::held::HeldPart;
 use super::progress::Meter;
 use super::{report, selection};
 use crate::changes::undo::{self, Marks, Order, Undo};
-use crate::changes::{self, Failure, Places, Since};
+use crate::changes::{self, Failure, Places, Since, turns};
 use crate::cli::output::plural;
 use crate::session::control::{self, Hold};
 use crate::session::storage;
+use crate::session::store::exclusion::{self, Exclusion, IfBusy};
 use crate::session::store::{Record, Selector, SessionLock};
 
 /// How many paths the model is told of by name.
@@ -113,8 +115,9 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
         changes::sweep(&places)?;
     }
 
-    let turn = args.turn.map(|it| selection::turn(it, &record, &places));
+    let turn = args.turn.map(|it| super::turn::find(it, &record, &places));
     let turn = turn.transpose()?;
+    let turn = turn.as_ref();
     let last_undo = args.redo.then(|| Marks::last(&places)).transpose()?;
     let checkpoint = last_undo.as_deref().or(args.to.as_deref());
     let since = turn
@@ -127,21 +130,26 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
         force: args.force,
     };
     let undo = undo::plan(&order, &places)?;
+    let period = match turn {
+        Some(turn) => (turn.period.0, Bound::Unbounded),
+        None => turns::period(&places, checkpoint, args.redo)?,
+    };
+    let held = HeldPart::back(&record, period, &selection, args.force)?;
     let (plan, id) = (&undo.plan, &record.id);
+    let has_work = !plan.steps.is_empty() || !held.is_empty();
     ensure!(
-        !plan.steps.is_empty()
-            || !storage::holds_unapplied_stage(&record)
-            || places.journals.own.exists(),
+        has_work || !storage::holds_unapplied_stage(&record) || places.journals.own.exists(),
         "session {id} is staged and has changed nothing yet; `writeward discard` drops its stage"
     );
     let how_far = turn.map_or_else(String::new, |it| format!(" to before turn {}", it.number));
 
     let mut failures = Vec::new();
     if let Some(standstill) = standstill {
-        if !plan.steps.is_empty() {
+        if has_work {
             let is_live = standstill.hold.is_some();
             let marks = Marks::next(&places, !is_live && !args.redo)?;
             set_mark(&marks, is_live, &record, &places)?;
+            held.run(&record)?;
             let meter = meter.insert(Meter::new("Restoring"));
             let progress = &mut |done, total| meter.show(done, total);
             failures = undo::run(plan, &marks, &order, &places, progress)?;
@@ -150,16 +158,16 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
             true => "took back their last `writeward undo`".to_owned(),
             false => format!("ran `writeward undo`, and so went back{how_far}"),
         };
-        standstill.end(|| note_for_model(&deed, &undo, &record, &places));
+        standstill.end(|| note_for_model(&deed, (&undo, &held), &record, &places));
     }
     drop(meter);
     stops().thread_unblock()?;
 
     let count = plural(
-        plan.steps.len().saturating_sub(failures.len()) as u64,
+        (plan.steps.len() + held.paths().count()).saturating_sub(failures.len()) as u64,
         "path",
     );
-    let closing = match (plan.steps.is_empty(), args.dry_run) {
+    let closing = match (!has_work, args.dry_run) {
         (true, _) => format!(
             "session {id} has nothing to {}{}",
             if args.redo { "redo" } else { "undo" },
@@ -173,8 +181,9 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     };
     // Here and below, a closed pipe must not turn an incomplete undo into a success.
     let _ = warn(&undo, &record);
-    if !plan.steps.is_empty() || plan.left.is_empty() {
-        let _ = report::steps(plan, args.dry_run, &closing, &record, &places);
+    failures.extend(held.conflicts());
+    if has_work || plan.left.is_empty() && failures.is_empty() {
+        let _ = report::steps((plan, &held), args.dry_run, &closing, &record, &places);
     }
     Ok(report_rest(&undo, &failures, &record, &places))
 }
@@ -192,7 +201,12 @@ fn report_rest(undo: &Undo, failures: &[Failure], record: &Record, places: &Plac
 }
 
 /// The model remembers the files as it left them.
-fn note_for_model(deed: &str, undo: &Undo, record: &Record, places: &Places) -> Option<String> {
+fn note_for_model(
+    deed: &str,
+    (undo, held): (&Undo, &HeldPart),
+    record: &Record,
+    places: &Places,
+) -> Option<String> {
     let steps = &undo.plan.steps;
     let mut ignored = changes::Ignored::new(places, steps, |it| it.wanted.as_ref());
     let mut sums = report::Sums::default();
@@ -200,17 +214,26 @@ fn note_for_model(deed: &str, undo: &Undo, record: &Record, places: &Places) -> 
         .iter()
         .filter(|it| !sums.absorb(it, &mut ignored))
         .collect();
-    let describe = |step: &&changes::Delta| {
-        let fate = if step.wanted.is_some() {
+    let fate = |step: &changes::Delta| {
+        if step.wanted.is_some() {
             "restored"
         } else {
             "removed"
-        };
-        let name: String = report::name(&step.path, record).chars().take(200).collect();
+        }
+    };
+    let listed = listed
+        .into_iter()
+        .map(|step| (step.path.as_path(), fate(step)));
+    let mut listed = held
+        .paths()
+        .map(|path| (path, "held copy taken back"))
+        .chain(listed);
+    let describe = |(path, fate)| {
+        let name: String = report::name(path, record).chars().take(200).collect();
         format!("{name:?} ({fate})")
     };
-    let mut parts: Vec<String> = listed.iter().take(NAMED_IN_NOTE).map(describe).collect();
-    let others = (listed.len() - parts.len()) as u64 + sums.ignored_total();
+    let mut parts: Vec<String> = listed.by_ref().take(NAMED_IN_NOTE).map(describe).collect();
+    let others = listed.count() as u64 + sums.ignored_total();
     parts.extend((others > 0).then(|| plural(others, "other path")));
     parts.extend((sums.git > 0).then(|| "git's refs, HEAD or index".to_owned()));
     (!parts.is_empty()).then(|| {

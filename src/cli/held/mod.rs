@@ -66,7 +66,6 @@ impl RepoChoice {
 
 impl HeldCheckout {
     /// What is held for the repo of a session that had holding on.
-    #[allow(dead_code, reason = "undo and apply are about to call it")]
     pub fn of(record: &Record) -> Result<HeldCheckout> {
         let layer = record.held_layer.as_deref().map(holding::existing_layer);
         Ok(HeldCheckout {

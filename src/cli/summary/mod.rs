@@ -3,6 +3,7 @@
 mod blind_spots;
 pub mod held;
 mod hints;
+mod runs_later;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub fn print(report: &Report, failed: bool) {
     }
     details.extend(hints::all(report, failed));
     details.extend(blind_spots::lines(report, failed));
+    details.extend(runs_later::lines(report, palette));
     details.extend(scratch_files(&report.leftovers, places));
     details.extend(tally.troubles.iter().map(ToString::to_string));
     if let Some((count, cause)) = &tally.unwritten {

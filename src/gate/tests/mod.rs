@@ -190,6 +190,7 @@ impl Door {
                 Entry::After { path, .. } => format!(">{}", short(&path.0)),
                 Entry::Checkpoint { name, .. } => name,
                 Entry::Move(_) => "move".to_owned(),
+                Entry::Dropped { .. } | Entry::Packed {} => "tidied".to_owned(),
                 Entry::Turn(turn) => turn.words,
             })
         })

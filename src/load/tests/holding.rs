@@ -107,15 +107,7 @@ fn more_is_protected_while_holding_is_on() {
     site.load("--hold")
         .holds(Protected, names)
         .allows("node_modules/lefthook/x");
-    let plain = site.load("");
-    plain.allows(names);
-    let is_named = |name| protect::is_protected_only_by_holding(&plain.policy, &site.path(name));
-    assert!(names.split_whitespace().all(is_named));
-    assert!(
-        ![".envrc", "src/a.rs", "node_modules/lefthook/x"]
-            .into_iter()
-            .any(is_named)
-    );
+    site.load("").allows(names);
 }
 
 #[test]

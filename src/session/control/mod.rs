@@ -10,7 +10,6 @@ mod peer;
 mod protocol;
 mod questions;
 mod server;
-#[allow(dead_code)]
 mod turns;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, inside};

@@ -19,6 +19,7 @@ use super::turns::Turns;
 use super::{Channel, hold, peer};
 use crate::advice::{Adviser, Ungated};
 use crate::gate::{Answer, Approver, Gate, Question};
+use crate::mirror::Mirror;
 use crate::session::store::Record;
 
 const MAX_CONNECTIONS: usize = 32;
@@ -48,7 +49,7 @@ impl Control {
     }
 
     /// Listens, on threads of its own, until the process ends.
-    pub fn serve(&self, record: &Record, gate: Arc<Gate>) -> Result<()> {
+    pub fn serve(&self, record: &Record, gate: Arc<Gate>, mirror: Arc<Mirror>) -> Result<()> {
         // A stage that is carried on has the socket of its last run.
         let _ = std::fs::remove_file(record.dir().join(SOCKET_NAME));
         let socket = with_address(record, |address| UnixListener::bind(address))
@@ -61,6 +62,7 @@ impl Control {
             record: record.clone(),
             grants: Grants::new(Arc::clone(&gate), Arc::clone(&lanes)),
             gate,
+            mirror,
             questions: Arc::clone(&self.questions),
         });
         if let Some(channel) = Channel::of(record).listen()? {
@@ -96,6 +98,7 @@ impl Approver for Control {
 struct Server {
     record: Record,
     gate: Arc<Gate>,
+    mirror: Arc<Mirror>,
     grants: Grants,
     turns: Arc<Turns>,
     questions: Arc<Questions>,
@@ -154,7 +157,10 @@ impl Server {
                     )
                 }
                 Request::Checkpoint { name } => respond(stream, checkpoint(&self.gate, name)),
-                Request::Hold => hold::serve((&self.gate, &self.turns), &mut requests, pid, || {}),
+                Request::Hold => hold::serve((&self.gate, &self.turns), &mut requests, pid, || {
+                    let working_dirs = self.record.working_dirs.iter();
+                    working_dirs.for_each(|dir| self.mirror.invalidate(dir));
+                }),
                 Request::Questions => {
                     watcher.get_or_insert_with(|| self.questions.watch());
                     respond(stream, Ok(self.questions.prompts(self.record.places())))

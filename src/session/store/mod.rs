@@ -1,5 +1,6 @@
 //! The state directory: one subdirectory per session, with its record, log, journal and stage.
 
+pub mod exclusion;
 mod record;
 mod selector;
 

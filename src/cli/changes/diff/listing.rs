@@ -37,8 +37,7 @@ pub struct Listing<'a> {
 
 impl<'a> Change<'a> {
     pub fn new(delta: &'a Delta, staged: bool) -> Change<'a> {
-        let (now, wanted) = (delta.now.as_ref(), delta.wanted.as_ref());
-        let (old, new) = if staged { (now, wanted) } else { (wanted, now) };
+        let (old, new) = delta.old_and_new(staged);
         Change {
             path: &delta.path,
             old,

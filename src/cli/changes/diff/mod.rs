@@ -12,9 +12,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use super::report::Sums;
+use super::held::HeldPart;
+use super::report::{self, Sums};
 use super::{pager, selection};
-use crate::changes::{Clash, Delta, Ignored, Places, Since, Version, apply, undo};
+use crate::changes::turns::{self, Period};
+use crate::changes::{Clash, Delta, Ignored, Places, Since, apply, runs_later, undo};
+use crate::cli::held::words::some_of;
+use crate::cli::output::Palette;
 use crate::session::storage;
 use crate::session::store::{Record, Selector};
 use listing::{Change, Listing};
@@ -68,20 +72,20 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
     let record = args.selector.for_reading()?;
     let places = storage::places(&record)?;
     let selection = selection::resolve(&args.paths, &record)?;
-    let (deltas, staged) = match args.turn {
-        Some(number) => (
-            selection::turn(number, &record, &places)?.deltas(&places)?,
-            false,
-        ),
+    let turn = args
+        .turn
+        .map(|number| super::turn::find(number, &record, &places));
+    let turn = turn.transpose()?;
+    let turn = turn.as_ref();
+    let (deltas, staged) = match turn {
+        Some(turn) => (turn.deltas(&places)?, false),
         None => deltas(&record, &places, args.since.as_deref())?,
     };
 
-    let newest = if staged {
-        newest_staged
-    } else {
-        newest_on_disk
-    };
-    let mut ignored = Ignored::new(&places, &deltas, newest);
+    let mut ignored = Ignored::new(&places, &deltas, |delta| {
+        let (old, new) = delta.old_and_new(staged);
+        new.or(old)
+    });
     let mut listing = Listing {
         record: &record,
         staged,
@@ -106,23 +110,44 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
     listing.pair_moves();
 
     let on_terminal = io::stdout().is_terminal();
+    let is_patch = !args.stat && !on_terminal;
+    let mut remarks = Vec::new();
+    if !is_patch && !args.json {
+        let mut runnable = runs_later::among(&deltas, staged, &places);
+        runnable.retain(|it| {
+            selection.is_empty() || selection.iter().any(|top| it.path.starts_with(top))
+        });
+        remarks = report::runs_later(&runnable, usize::MAX, &record, Palette::of(&io::stdout()));
+        let period = match turn {
+            Some(turn) => turn.period,
+            None => turns::period(&places, args.since.as_deref(), false)?,
+        };
+        remarks.extend(held_line(&record, period, &selection)?);
+    }
     pager::page(!args.no_pager && !args.json, |out| {
         if args.json {
             return json::print(&listing, out);
         }
-        let is_patch = !args.stat && !on_terminal;
         let has_content = match args.stat {
             true => stat::print(&listing, out)?,
             false => unified::print(&listing, on_terminal, out)?,
         };
+        remarks
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))?;
         let closing = match listing.unlisted.text(&record) {
             Some(text) => format!(
                 "{text} changed{}; --all lists them",
                 if has_content { " too" } else { "" }
             ),
-            None if !has_content && on_terminal => {
+            None if !has_content && on_terminal && remarks.is_empty() => {
                 let place = selection::suffix(&selection, &record);
-                format!("session {} has changed nothing{place}", record.id)
+                let when = turn.map(|it| format!(" in turn {}", it.number));
+                format!(
+                    "session {} has changed nothing{place}{}",
+                    record.id,
+                    when.unwrap_or_default()
+                )
             }
             None => return Ok(()),
         };
@@ -136,12 +161,18 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn newest_staged(delta: &Delta) -> Option<&Version> {
-    delta.wanted.as_ref().or(delta.now.as_ref())
-}
-
-fn newest_on_disk(delta: &Delta) -> Option<&Version> {
-    delta.now.as_ref().or(delta.wanted.as_ref())
+/// Names what the session held, which is in no patch since the real disk does not have it.
+fn held_line(record: &Record, period: Period, selection: &[PathBuf]) -> Result<Option<String>> {
+    let (held, way_on) = match storage::holds_unapplied_stage(record) {
+        true => (
+            HeldPart::from_stage(record, selection)?,
+            "after `writeward apply`, ",
+        ),
+        false => (HeldPart::back(record, period, selection, true)?, ""),
+    };
+    let names = some_of(held.paths().map(|it| report::name(it, record)).collect());
+    Ok((!held.is_empty())
+        .then(|| format!("held: {names}; {way_on}`writeward held --diff` shows what is held")))
 }
 
 /// What is still staged, if anything is, and else what is on the real disk.

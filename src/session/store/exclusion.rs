@@ -6,15 +6,15 @@
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxBuildHasher;
 
+use super::Store;
 use crate::changes::Places;
 use crate::session::control::is_stopped;
-use crate::session::store::Store;
 use crate::sys::fs::lock::{self, Mode, Range};
 use crate::text::printable;
 
@@ -37,9 +37,12 @@ pub enum IfBusy {
 
 pub fn take(places: &Places, if_busy: IfBusy) -> Result<Exclusion> {
     let path = Store::open()?.root().join(FILE);
+    let mut own = places.working_dirs.clone();
+    own.extend(places.shared_git_dir());
+    own.push(places.journals.own.clone());
     let mut has_said_so = false;
     loop {
-        let holder = match try_take(&path, places) {
+        let holder = match try_take(&path, &own) {
             Ok(Ok(exclusion)) => return Ok(exclusion),
             Ok(Err(holder)) => holder,
             Err(error) => return Err(error).context(format!("cannot lock {}", printable(&path))),
@@ -61,18 +64,18 @@ pub fn take(places: &Places, if_busy: IfBusy) -> Result<Exclusion> {
     }
 }
 
+/// Keeps undo away from one journal, unless one is at it already.
+pub fn of_journal(store: &Store, journal_dir: PathBuf) -> io::Result<Option<Exclusion>> {
+    Ok(try_take(&store.root().join(FILE), &[journal_dir])?.ok())
+}
+
 /// All of the locks, or else the process that has one of them.
-fn try_take(path: &Path, places: &Places) -> io::Result<Result<Exclusion, u32>> {
+fn try_take(path: &Path, own: &[PathBuf]) -> io::Result<Result<Exclusion, u32>> {
     let file = File::options()
         .read(true)
         .append(true)
         .create(true)
         .open(path)?;
-    let own = [
-        places.working_dirs.clone(),
-        Vec::from_iter(places.shared_git_dir()),
-    ]
-    .concat();
     let mut wanted: Vec<&Path> = own.iter().flat_map(|it| it.ancestors()).collect();
     // In one order for all, so that of two runs one gets through.
     wanted.sort_unstable();

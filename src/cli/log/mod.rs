@@ -1,6 +1,9 @@
 //! `writeward log`.
 
-use std::io::{self, BufWriter, Write};
+mod filter;
+mod folding;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,19 +13,29 @@ use jiff::tz::TimeZone;
 use super::output::{Cell, LongTable, Palette, Tone, plural};
 use crate::audit::{Places, Reader, Record, sentence};
 use crate::session::store::Selector;
+use filter::{Filter, FilterArgs};
+use folding::Folds;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 const HEADER: [&str; 6] = ["TIME", "VERDICT", "OP", "PATH", "PROCESS", "RULE"];
 
 /// Show a session's verdicts: which process did what, to which path, under which rule
+///
+/// On a terminal, allowed changes to the agent's own state, to caches and to dependency directories
+/// are only counted, unless you name paths or give --all.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   writeward log --denied
+  writeward log src/parser.rs
+  writeward log --turn 3 --program sed
   writeward log --follow --json | jq -r 'select(.op == \"unlink\") | .path'")]
 pub struct LogArgs {
-    /// Show only what was refused or held, caches aside
-    #[arg(long)]
-    denied: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
+
+    /// On a terminal too, show every record
+    #[arg(long, short)]
+    all: bool,
 
     /// Keep printing records until the session ends
     #[arg(long, short)]
@@ -42,16 +55,22 @@ pub fn log(args: LogArgs) -> Result<ExitCode> {
     let mut table = LongTable::new(Palette::of(&io::stdout()), "");
     let mut header = Some(HEADER.map(|title| (Tone::Strong, title.to_owned())));
     let zone = TimeZone::system();
+    let filter = Filter::new(&args.filter, &session)?;
+    let folds = io::stdout().is_terminal() && !args.all && !filter.names_paths();
+    let mut folds = Folds::new(&session, folds);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     loop {
         // Asked before reading, so that the records of the session's last moments are not missed.
         let more_may_come = args.follow && session.is_live();
         while let Some(record) = reader.next_record()? {
-            if args.denied && record.allowed {
+            if !filter.admits(&record) {
                 continue;
             }
             if args.json {
                 out.write_all(reader.line())?;
+                continue;
+            }
+            if folds.absorb(&record) {
                 continue;
             }
             if let Some(header) = header.take() {
@@ -60,6 +79,13 @@ pub fn log(args: LogArgs) -> Result<ExitCode> {
             table.add(row(&record, session.places(), &zone), &mut out)?;
         }
         table.flush(&mut out)?;
+        for line in folds.take_lines(more_may_come) {
+            writeln!(
+                out,
+                "{}",
+                Palette::of(&io::stdout()).paint(Tone::Faint, &line)
+            )?;
+        }
         out.flush()?;
         if !more_may_come {
             break;

@@ -1,0 +1,95 @@
+//! Undo, redo and stages, with holding on.
+
+use crate::fixture::World;
+
+#[test]
+fn undo_takes_back_what_a_session_held_and_redo_holds_it_again() {
+    let world = World::new();
+    world.write(".mcp.json", "real\n");
+    world.holding("echo first > .envrc");
+    world.holding(
+        "echo second > .envrc; rm .mcp.json; mkdir -p .claude/hooks; echo x > .claude/hooks/h",
+    );
+    let session = world.log().records[0].json["session"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    world.sh("writeward diff").succeeds().stdout_lacks(".envrc");
+
+    world
+        .sh(&format!("writeward undo --session {session}"))
+        .succeeds()
+        .stdout_has(".envrc");
+    world
+        .holding("cat .envrc .mcp.json; test ! -e .claude")
+        .prints("first\nreal");
+
+    world
+        .sh(&format!("writeward undo --session {session} --redo"))
+        .succeeds();
+    world
+        .holding("cat .envrc .claude/hooks/h; test ! -e .mcp.json")
+        .prints("second\nx");
+    assert!(!world.exists(".envrc") && !world.exists(".claude/hooks") && world.exists(".mcp.json"));
+}
+
+#[test]
+fn undo_goes_back_to_a_checkpoint_and_takes_paths() {
+    let world = World::new();
+    world.holding(
+        "echo early > .envrc; writeward checkpoint half; echo late | tee .envrc > .mcp.json",
+    );
+    world.sh("writeward undo --to half .envrc").succeeds();
+    world
+        .sh("writeward held --diff")
+        .stdout_has("+early")
+        .stdout_has("+late");
+    world.sh("writeward undo").succeeds();
+    world.holds_nothing();
+}
+
+#[test]
+fn undo_leaves_what_a_later_session_held() {
+    let world = World::new();
+    world.holding("echo first > .envrc");
+    let first = world.log().records[0].json["session"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    world.holding("echo second > .envrc");
+    world
+        .sh(&format!("writeward undo --session {first}"))
+        .exits(1)
+        .stderr_has(".envrc");
+    world.holding("cat .envrc").prints("second");
+}
+
+#[test]
+fn a_stage_keeps_what_it_holds_and_apply_moves_that_to_the_layer() {
+    let world = World::new();
+    world.holding("echo earlier > .mcp.json");
+    let script = "cat .mcp.json && echo staged > .envrc && git config core.pager staged \
+        && git config user.name Staged && mkdir ~/.tool && echo x > ~/.tool/f";
+    world
+        .guarded("--hold --stage", script)
+        .succeeds()
+        .prints("earlier");
+    assert_eq!(world.held_files().len(), 1);
+    world
+        .sh("writeward gc --all && writeward held")
+        .stdout_has("~/.tool");
+
+    world.sh("writeward apply").succeeds();
+    world
+        .sh("git config user.name; git config core.pager")
+        .prints("Staged");
+    assert!(!world.exists(".envrc"));
+    assert_eq!(world.held_files().len(), 3);
+    world
+        .sh("writeward held --diff")
+        .stdout_has("+staged")
+        .stdout_lacks("superseded");
+
+    world.sh("writeward undo").succeeds();
+    assert_eq!(world.held_files().len(), 1);
+}
