@@ -1,0 +1,182 @@
+"""Everyday tools with no flag but --hold, in a fresh home and in a used one."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import harness
+
+PACKAGE = json.dumps({"name": "app", "version": "1.0.0", "dependencies": {"is-number": "7.0.0"}})
+USES_PACKAGE = "node -e 'require(\"is-number\")'"
+PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.9"\n'
+PROJECT += 'dependencies = ["six==1.16.0"]\n'
+LOCAL_HOOKS = """repos:
+- repo: local
+  hooks:
+  - id: fix
+    name: fix
+    entry: end-of-file-fixer
+    language: python
+    additional_dependencies: [pre-commit-hooks==5.0.0]
+"""
+
+
+@dataclass
+class Trial:
+    """`first` may download. `again` runs in a second session, whose network is closed.
+
+    Both run in a subdirectory, so that no manifest at the root picks a profile.
+    """
+
+    first: str
+    again: str
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def node_trial(install: str, offline: str) -> Trial:
+    again = f"rm -r node_modules; {install} {offline}; {USES_PACKAGE}"
+    return Trial(f"{install}; {USES_PACKAGE}", again, {"package.json": PACKAGE})
+
+
+def twice(script: str, files: dict[str, str]) -> Trial:
+    return Trial(script.replace(" OFFLINE", ""), script.replace("OFFLINE", "--offline"), files)
+
+
+TRIALS = {
+    "npm": node_trial("npm install --no-audit --no-fund", "--offline"),
+    "npx": twice("npx OFFLINE -y semver@7.6.3 1.2.3 | grep 1.2.3", {}),
+    "pnpm": node_trial("pnpm install", "--offline"),
+    "yarn": node_trial("yarn install --registry $(npm config get registry)", "--offline"),
+    "bun": node_trial("bun install", "--frozen-lockfile"),
+    "uv": twice(
+        "rm -rf .venv; uv sync OFFLINE; .venv/bin/python -c 'import six'",
+        {"pyproject.toml": PROJECT},
+    ),
+    "uvx": twice("uvx OFFLINE pycodestyle@2.12.1 --version", {}),
+    "pip": Trial(
+        "python3 -m venv .venv; .venv/bin/pip install six==1.16.0; .venv/bin/pip cache info",
+        ".venv/bin/python -c 'import six'; .venv/bin/pip cache purge",
+    ),
+    "poetry": Trial(
+        "poetry install --no-root; poetry run python -c 'import six'",
+        "poetry install --no-root; poetry run python -c 'import six'",
+        {"pyproject.toml": PROJECT},
+    ),
+    "tox": twice(
+        "tox run",
+        {"tox.ini": "[testenv]\nskip_install = true\ndeps = six\ncommands = python -c 'import six'\n"},
+    ),
+    "cargo": twice(
+        "rm -rf target; cargo run OFFLINE",
+        {
+            "Cargo.toml": '[package]\nname = "app"\nedition = "2021"\n[dependencies]\nitoa = "1"\n',
+            "src/main.rs": "fn main() { itoa::Buffer::new().format(1); }\n",
+        },
+    ),
+    "go": Trial(
+        "GOFLAGS=-mod=mod GOSUMDB=off GOPROXY=file://$HOME/modules go run .",
+        "GOPROXY=off go run . && go clean -modcache",
+        {
+            "go.mod": "module app\ngo 1.19\nrequire example.invalid/lib v1.0.0\n",
+            "main.go": 'package main\nimport "example.invalid/lib"\nfunc main() { lib.Run() }\n',
+        },
+    ),
+    "ccache": Trial(
+        "ccache gcc -c main.c",
+        "ccache -z; ccache gcc -c main.c; ccache --print-stats | grep -P 'cache_hit\\t1'",
+        {"main.c": "int main(void) { return 0; }\n"},
+    ),
+    "pre-commit": Trial(
+        """cd ..; cp app/hooks.yaml .pre-commit-config.yaml; pre-commit install
+        mkdir -p .vscode; printf '{}' > .vscode/settings.json; git add -A
+        if git commit -m unfixed; then exit 1; fi
+        git add -A; git commit -m fixed""",
+        "cd ..; git commit --allow-empty -m again 2>&1 | grep fix",
+        {"hooks.yaml": LOCAL_HOOKS},
+    ),
+    "husky": Trial(
+        """cd ..; npm init -y; npm install --no-audit -D husky@9.1.7; npx husky init
+        echo 'echo hooked' > .husky/pre-commit; npm install --no-audit
+        git commit --allow-empty -m first 2>&1 | grep hooked""",
+        "cd ..; npm ci --offline; git commit --allow-empty -m again 2>&1 | grep hooked",
+    ),
+    "create-vue": Trial(
+        "npm create -y vue@3.18.0 -- site --default; test -e site/.vscode/settings.json",
+        "npm create -y --offline vue@3.18.0 -- other --default; test -e other/.vscode/settings.json",
+    ),
+}
+
+# These use only what the group real-work of scripts/setup installs.
+NEED_NO_MORE = ("npm", "npx", "pip", "husky", "create-vue")
+
+
+def add_go_module(home: harness.Home) -> None:
+    """A module proxy in a directory, since go takes the same way to its cache for any."""
+    versions = home.path / "modules/example.invalid/lib/@v"
+    versions.mkdir(parents=True)
+    manifest = "module example.invalid/lib\n"
+    (versions / "v1.0.0.mod").write_text(manifest)
+    (versions / "v1.0.0.info").write_text('{"Version": "v1.0.0"}')
+    with zipfile.ZipFile(versions / "v1.0.0.zip", "w") as archive:
+        archive.writestr("example.invalid/lib@v1.0.0/go.mod", manifest)
+        archive.writestr("example.invalid/lib@v1.0.0/lib.go", "package lib\nfunc Run() {}\n")
+
+
+def furnish(home: harness.Home, name: str) -> None:
+    tools = harness.TOOLS / "everyday"
+    cargo = Path(shutil.which("cargo") or "/usr/bin/cargo").parent
+    home.env["PATH"] += f":{tools}/node_modules/.bin:{tools}/venv/bin:{cargo}"
+    (home.path / ".local/state/writeward").mkdir(parents=True, mode=0o700)
+    if name == "go":
+        add_go_module(home)
+    reset_repo(home, name)
+
+
+def reset_repo(home: harness.Home, name: str) -> None:
+    shutil.rmtree(home.repo)
+    (home.repo / "app").mkdir(parents=True)
+    home.sh("git init -q -b main")
+    for file, text in TRIALS[name].files.items():
+        (home.repo / "app" / file).parent.mkdir(exist_ok=True)
+        (home.repo / "app" / file).write_text(text)
+
+
+def snapshot(home: harness.Home) -> dict[str, object]:
+    """Every entry of the home, but for the repo and writeward's own."""
+    found: dict[str, object] = {}
+    for directory, directories, files in os.walk(home.path):
+        left_out = (home.repo, home.path / ".local/state/writeward")
+        directories[:] = [name for name in directories if Path(directory, name) not in left_out]
+        for path in (Path(directory, name) for name in directories + files):
+            stat = path.lstat()
+            is_file = path.is_file() and not path.is_symlink()
+            contents = hashlib.sha1(path.read_bytes()).hexdigest() if is_file else None
+            found[str(path)] = (stat.st_mode, stat.st_mtime_ns, contents)
+    return found
+
+
+def run(home: harness.Home, name: str, used: bool) -> None:
+    trial = TRIALS[name]
+    furnish(home, name)
+    if used:
+        home.sh(f"cd app; {trial.first}")
+        reset_repo(home, name)
+    before = snapshot(home)
+    for options, script in ([], trial.first), (["--net", "off"], trial.again):
+        command = ["writeward", "run", "--hold", *options, "--", "sh", "-ec", f"cd app; {script}"]
+        summary = home.run(command).stderr
+        records = map(json.loads, home.sh("writeward log --json --denied").splitlines())
+        # With the network closed, a tool may still ask for news of itself.
+        if any(not it.get("held") and it["op"] != "connect" and not it.get("expected") for it in records):
+            sys.exit(f"real-work: {name} was refused something:\n{summary}")
+    after = snapshot(home)
+    changed = sorted(path for path in before | after if before.get(path) != after.get(path))
+    if changed:
+        sys.exit(f"real-work: {name} changed the real home: {changed[:10]}")
+    # Go makes its cache read-only.
+    home.sh("chmod -R u+w ~")
