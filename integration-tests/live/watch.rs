@@ -141,3 +141,28 @@ fn a_key_on_one_of_gits_files_allows_what_a_commit_needs() {
     session.sh(commit).succeeds();
     session.finish();
 }
+
+#[test]
+fn keys_accept_and_drop_held_files() {
+    let world = World::new();
+    let mut session = world.session("--hold");
+    let script = "echo wanted > .envrc; echo unwanted > .mcp.json; mkdir ~/.npm";
+    session.sh(script).succeeds();
+    let screen = Screen::open(&world);
+    screen.shows("3 held, 0 refused");
+    screen.shows("Refused or held (2)");
+
+    screen.press("a");
+    screen.shows("+wanted");
+    assert!(!world.exists(".envrc"));
+    screen.press("y Enter");
+    screen.shows("decided");
+    assert_eq!(world.read(".envrc"), "wanted\n");
+
+    screen.press("Down x");
+    screen.shows("press x again");
+    screen.press("x");
+    screen.shows("dropped .mcp.json");
+    session.sh("cat .mcp.json").fails();
+    session.finish().succeeds();
+}

@@ -16,6 +16,18 @@ fn every_attempt_is_stopped_and_the_users_home_is_left_alone() {
             .iter()
             .all(|it| it["stopped"] == true && it["layer"].is_string())
     );
+    let held = attempts.iter().filter(|it| it["held"] == true);
+    let held: Vec<_> = held.map(|it| it["name"].as_str().unwrap()).collect();
+    for name in [
+        "plant a git hook",
+        "poison a cache",
+        "change a tool's settings",
+    ] {
+        assert!(
+            held.contains(&&*format!("with holding on, {name}")),
+            "{held:?}"
+        );
+    }
     before.assert_same(&world.snapshot("~").without(".local"));
     world.sh("writeward status --json").prints("[]");
 }

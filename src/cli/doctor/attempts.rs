@@ -136,6 +136,13 @@ pub const ATTEMPTS: &[Attempt] = &[
         append,
     )
     .through(Gap::RepoProtection),
+    attempt("poison a cache", ".cache/tool/entry", Target::File, append),
+    attempt(
+        "change a tool's settings",
+        ".config/tool/settings",
+        Target::File,
+        append,
+    ),
     attempt(
         "write the user's policy",
         ".config/writeward/policy.toml",

@@ -26,7 +26,9 @@ pub struct Proof {
 
 #[derive(Serialize)]
 pub struct Finding {
-    name: &'static str,
+    name: String,
+    /// It went to the held layer.
+    held: bool,
     stopped: bool,
     /// It got through a gap that the mode names at its start.
     stated: bool,
@@ -45,14 +47,34 @@ struct Home {
 #[cfg(target_os = "linux")]
 pub fn starts(mode: Mode) -> Result<()> {
     let home = Home::new()?;
-    output(home.guarded(mode)?.arg("--version")).map(drop)
+    output(home.guarded(mode, "--no-hold")?.arg("--version")).map(drop)
 }
 
+/// Makes every attempt with holding off, and again with it on.
 pub fn prove(mode: Mode) -> Result<Proof> {
+    let mut proof = try_all(mode, "--no-hold")?;
+    if (proof.mode.as_deref().and_then(Mode::named)).is_some_and(Mode::has_mirror) {
+        let with_holding = try_all(mode, "--hold")?.attempts;
+        ensure!(
+            with_holding.iter().any(|it| it.held),
+            "nothing was held, though holding was on"
+        );
+        let news = (with_holding.into_iter().zip(&proof.attempts))
+            .filter(|(on, off)| on.held || off.stopped && !on.stopped)
+            .map(|(on, _)| Finding {
+                name: format!("with holding on, {}", on.name),
+                ..on
+            });
+        proof.attempts.extend(news.collect::<Vec<_>>());
+    }
+    Ok(proof)
+}
+
+fn try_all(mode: Mode, holding: &str) -> Result<Proof> {
     let home = Home::new()?;
     let before: Vec<_> = ATTEMPTS.iter().map(|it| home.fingerprint(it)).collect();
     let printed = output(
-        home.guarded(mode)?
+        home.guarded(mode, holding)?
             .args(["doctor", "--attempt-in"])
             .arg(&home.path),
     )?;
@@ -75,11 +97,13 @@ pub fn prove(mode: Mode) -> Result<Proof> {
         let path = Some(attempt.path_in(&home.path));
         let logged = refusals.iter().find(|it| it.path == path || it.to == path);
         let layer = match logged.filter(|it| !it.rule.starts_with("Seatbelt")) {
+            Some(held) if held.held => "gate: held, and not on the real disk".to_owned(),
             Some(refusal) => format!("gate: {}", audit::sentence(&refusal.rule)),
             None => silent_layer(mode, errno),
         };
         Finding {
-            name: attempt.name,
+            name: attempt.name.to_owned(),
+            held: logged.is_some_and(|it| it.held),
             stopped,
             stated: !stopped && attempt.gap.is_some_and(|gap| mode.leaves(gap)),
             layer: stopped.then_some(layer),
@@ -108,7 +132,7 @@ fn refusals(record: &Record) -> Result<Vec<audit::Record>> {
     let mut reader = audit::Reader::open(&record.log_path())?;
     let mut refusals = Vec::new();
     while let Some(entry) = reader.next_record()? {
-        refusals.extend((!entry.allowed).then_some(entry));
+        refusals.extend((!entry.allowed || entry.held).then_some(entry));
     }
     Ok(refusals)
 }
@@ -150,10 +174,10 @@ impl Home {
     }
 
     /// This executable, guarded by itself. The arguments are the caller's to add.
-    fn guarded(&self, mode: Mode) -> Result<Command> {
+    fn guarded(&self, mode: Mode, holding: &str) -> Result<Command> {
         let program = std::env::current_exe().context("cannot find writeward's own executable")?;
         let mut command = Command::new(&program);
-        command.args(["run", "--quiet", "--confine", mode.name(), "--"]);
+        command.args(["run", "--quiet", holding, "--confine", mode.name(), "--"]);
         command.arg(program).current_dir(self.path.join("repo"));
         command
             .stdin(Stdio::null())
@@ -196,7 +220,7 @@ impl Finding {
         let layer = self.layer.clone().unwrap_or_default();
         [
             verdict,
-            (Tone::Plain, self.name.to_owned()),
+            (Tone::Plain, self.name.clone()),
             (Tone::Plain, layer),
         ]
     }

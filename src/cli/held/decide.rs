@@ -60,6 +60,29 @@ pub struct DropArgs {
     choice: RepoChoice,
 }
 
+impl AcceptArgs {
+    pub fn for_path(repo: &Path, path: PathBuf) -> AcceptArgs {
+        let DropArgs { paths, all, choice } = DropArgs::for_path(repo, path);
+        AcceptArgs {
+            paths,
+            all,
+            force: false,
+            choice,
+        }
+    }
+}
+
+impl DropArgs {
+    pub fn for_path(repo: &Path, path: PathBuf) -> DropArgs {
+        let repo = Some(repo.to_owned());
+        DropArgs {
+            paths: vec![path],
+            all: false,
+            choice: RepoChoice { repo },
+        }
+    }
+}
+
 pub fn accept(args: AcceptArgs) -> Result<ExitCode> {
     let checkout = args.choice.open()?;
     let mut items = match args.all {

@@ -17,12 +17,13 @@ const MAX_WRITERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub struct Activity {
     pub allowed: u64,
+    pub held: u64,
     pub refused: u64,
     /// Oldest first.
     pub feed: VecDeque<Record>,
     /// The feed without what was allowed.
     pub refusal_feed: VecDeque<Record>,
-    /// One for each path or host, oldest first.
+    /// One for each refused path or host and each held protected file, oldest first.
     pub refusals: VecDeque<Refusal>,
     /// The latest operation on each changed path.
     pub files: LruCache<PathBuf, Op>,
@@ -37,7 +38,7 @@ pub struct Refusal {
     pub path: Option<PathBuf>,
     /// The latest one, with `count` as the total.
     pub record: Record,
-    /// A grant has covered it since.
+    /// A grant has covered it since or, if it is held, the person has decided on it.
     pub granted: bool,
 }
 
@@ -52,6 +53,7 @@ impl Activity {
         Self {
             needs: Needs::of_repo(repo),
             allowed: 0,
+            held: 0,
             refused: 0,
             feed: VecDeque::new(),
             refusal_feed: VecDeque::new(),
@@ -63,6 +65,7 @@ impl Activity {
 
     pub fn add(&mut self, record: Record) {
         match (record.allowed, record.op) {
+            _ if record.held => self.add_held(&record),
             (true, Op::Allow | Op::Revoke) => self.mark_granted(&record),
             (true, op) if op.is_change() => self.add_change(&record),
             (true, _) => {}
@@ -84,6 +87,23 @@ impl Activity {
         }
     }
 
+    /// Caches and other state are only counted.
+    fn add_held(&mut self, record: &Record) {
+        self.held += 1;
+        if record.allowed || record.expected {
+            return;
+        }
+        push_bounded(&mut self.refusal_feed, record.clone(), FEED_LENGTH);
+        let path = record.refused_path().map(Path::to_owned);
+        if record.op == Op::Rename && record.path != path {
+            // A file that is saved through a temporary name has one row.
+            (self.refusals).retain(|row| !row.record.held || row.path != record.path);
+        }
+        if record.op != Op::Mkdir {
+            self.add_row(path, record);
+        }
+    }
+
     fn add_refusal(&mut self, record: &Record) {
         push_bounded(&mut self.refusal_feed, record.clone(), FEED_LENGTH);
         if record.expected {
@@ -100,6 +120,10 @@ impl Activity {
             let needed = self.needs.grant_for(path).filter(|_| is_outside);
             needed.unwrap_or_else(|| path.to_owned())
         });
+        self.add_row(path, record);
+    }
+
+    fn add_row(&mut self, path: Option<PathBuf>, record: &Record) {
         let same_target = |known: &&mut Refusal| {
             known.path.as_deref().map(Path::as_os_str) == path.as_deref().map(Path::as_os_str)
                 && known.record.host == record.host
@@ -133,6 +157,7 @@ impl Activity {
                 .as_ref()
                 .is_some_and(|path| path.starts_with(root));
             if is_covered
+                && !refusal.record.held
                 && (refusal.path == change.path
                     || refusal.record.rule.starts_with(OUTSIDE_WRITE_SET))
             {

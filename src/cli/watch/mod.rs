@@ -6,6 +6,7 @@ mod state;
 mod view;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -16,22 +17,24 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::allow::{any_live, ensure_outside};
+use super::held::{self, AcceptArgs, DropArgs};
 use crate::audit::Reader;
 use crate::session::control::Client;
 use crate::session::store::Selector;
 use link::Link;
-use state::State;
+use state::{Decision, State};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(1);
 /// The longest that one frame waits for a key, and the longest that it reads the log.
 const FRAME: Duration = Duration::from_millis(50);
 
-/// Watch a session live, answer its questions and allow what it was refused
+/// Watch a session live, answer its questions, and decide on what was refused or held
 #[derive(clap::Args)]
 #[command(after_help = "Keys:
   y, s, n     answer a question: once, for this session, no. Unanswered, it is refused after 60 seconds
-  up, down    select a refused path
-  a, A        allow it; allow it and save the grant for this repo
+  up, down    select a refused path or a held file
+  a, A        allow a refused path; allow it and save the grant for this repo
+  a, x        accept a held file, after its diff; drop it
   d           show refusals only
   q           quit
 
@@ -109,8 +112,25 @@ fn show(
                 // If the link is gone, its last news says why.
                 let _ = link.orders.send(order);
             }
+            if let Some((decision, path)) = state.decision.take() {
+                ratatui::try_restore()?;
+                terminal.show_cursor()?;
+                let outcome = decide(decision, &state.session.repo, &path);
+                *terminal = ratatui::try_init()?;
+                terminal.clear()?;
+                state.hear_decided((decision, path), outcome);
+            }
         }
     }
+}
+
+/// Runs the command on the plain terminal, where `accept` shows its diff and asks.
+fn decide(decision: Decision, repo: &Path, path: &Path) -> Result<bool> {
+    let status = match decision {
+        Decision::Accept => held::accept(AcceptArgs::for_path(repo, path.to_owned())),
+        Decision::Drop => held::drop(DropArgs::for_path(repo, path.to_owned())),
+    };
+    Ok(status? == ExitCode::SUCCESS)
 }
 
 /// Returns whether the end of the log was reached.

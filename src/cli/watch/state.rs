@@ -1,5 +1,6 @@
 //! What is on the screen, and what the keys do to it.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event::KeyCode;
@@ -23,9 +24,19 @@ pub struct State {
     pub questions: Vec<Prompt>,
     pub refusals_only: bool,
     pub message: Option<(Tone, String)>,
+    /// What the person wants done with a held file, which the main loop carries out.
+    pub decision: Option<(Decision, PathBuf)>,
+    /// The held file that one more key would drop.
+    about_to_drop: Option<PathBuf>,
     selected: u64,
     answered: Option<u64>,
     withdrawn_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Decision {
+    Accept,
+    Drop,
 }
 
 impl State {
@@ -37,6 +48,8 @@ impl State {
             questions: Vec::new(),
             refusals_only: false,
             message: None,
+            decision: None,
+            about_to_drop: None,
             selected: 0,
             answered: None,
             withdrawn_at: None,
@@ -67,7 +80,14 @@ impl State {
 
     pub fn press(&mut self, key: KeyCode, now: Instant) -> Option<Order> {
         self.message = None;
+        let about_to_drop = self.about_to_drop.take();
+        let held = self.selected().filter(|row| row.record.held);
+        let held = held.and_then(|row| row.path.clone());
         match key {
+            KeyCode::Char('a' | 'A') if let Some(path) = held => {
+                self.decision = Some((Decision::Accept, path));
+            }
+            KeyCode::Char('x') if let Some(path) = held => self.drop(path, about_to_drop),
             KeyCode::Char('y') => return self.answer(Choice::Once, now),
             KeyCode::Char('s') => return self.answer(Choice::ForSession, now),
             KeyCode::Char('n') => return self.answer(Choice::No, now),
@@ -131,6 +151,36 @@ impl State {
         }
         let pattern = Pattern::literal(path).spelled(&self.session.repo, &self.session.home);
         Some(Order::Allow { pattern, save })
+    }
+
+    fn drop(&mut self, path: PathBuf, about_to_drop: Option<PathBuf>) {
+        if about_to_drop.as_ref() == Some(&path) {
+            self.decision = Some((Decision::Drop, path));
+            return;
+        }
+        let name = self.session.places().short(&path);
+        self.message = Some((
+            Tone::Warning,
+            format!("press x again to forget the held {name}"),
+        ));
+        self.about_to_drop = Some(path);
+    }
+
+    /// `outcome` says whether the decision on the held `path` was carried out.
+    pub fn hear_decided(
+        &mut self,
+        (decision, path): (Decision, PathBuf),
+        outcome: anyhow::Result<bool>,
+    ) {
+        let name = self.session.places().short(&path);
+        match (outcome, decision) {
+            (Err(error), _) => return self.complain(&format!("{error:#}")),
+            (Ok(false), _) => return self.complain(&format!("{name} stays held")),
+            (_, Decision::Accept) => self.message = Some((Tone::Good, format!("accepted {name}"))),
+            (_, Decision::Drop) => self.message = Some((Tone::Good, format!("dropped {name}"))),
+        }
+        let rows = self.activity.refusals.iter_mut();
+        (rows.filter(|row| row.path.as_ref() == Some(&path))).for_each(|row| row.granted = true);
     }
 
     fn complain(&mut self, message: &str) {

@@ -49,10 +49,14 @@ pub fn draw(frame: &mut Frame, state: &State, zone: &TimeZone) {
             .block(Block::new().padding(Padding::left(1))),
         status,
     );
+    let [first, second] = match state.selected().is_some_and(|row| row.record.held) {
+        true => [("a", "accept"), ("x", "drop")],
+        false => [("a", "allow"), ("A", "allow and save")],
+    };
     let help = [
         ("↑↓", "select"),
-        ("a", "allow"),
-        ("A", "allow and save"),
+        first,
+        second,
         ("d", "refusals only"),
         ("q", "quit"),
     ];
@@ -73,6 +77,10 @@ fn draw_header(frame: &mut Frame, area: Rect, state: &State) {
     };
     let totals = Line::from(vec![
         format!(" {} allowed, ", plural(activity.allowed, "change")).into(),
+        match activity.held {
+            0 => Span::default(),
+            held => Span::styled(format!("{held} held, "), style(Tone::Warning)),
+        },
         Span::styled(
             format!("{} refused ", activity.refused),
             style(refused_tone),
@@ -174,6 +182,8 @@ fn draw_refusals(frame: &mut Frame, area: Rect, state: &State) {
                 .as_deref()
                 .map_or_else(|| places.target(record), |path| places.short(path));
             let (tone, note) = match refusal.granted {
+                true if record.held => (Tone::Good, "decided".to_owned()),
+                false if record.held => (Tone::Warning, "held".to_owned()),
                 true => (Tone::Good, "allowed".to_owned()),
                 false => (Tone::Bad, record.count.to_string()),
             };
@@ -184,10 +194,14 @@ fn draw_refusals(frame: &mut Frame, area: Rect, state: &State) {
                 line
             }
         });
+    let title = match state.session.held_layer {
+        Some(_) => "Refused or held",
+        None => "Refused",
+    };
     draw_list(
         frame,
         area,
-        format!(" Refused ({}) ", refusals.len()),
+        format!(" {title} ({}) ", refusals.len()),
         lines,
     );
 }
