@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from . import mock_model, real_agents, terminal
+from . import mock_login, mock_model, real_agents, terminal
 from .harness import Home
 from .mock_model import Call, Model
 from .real_agents import Agent
@@ -32,6 +32,8 @@ INTERFACES = {
         r"shift\+tab to cycle|\? for shortcuts",
         {
             r"enter to continue · ctrl\+t": "Enter",
+            r"Yes\s+❯ .{0,2}No \(recommended\)": "Up",
+            r"❯ .{0,2}Yes\s+.{0,2}No \(recommended\)": "Enter",
             "Press Enter to continue": "Enter",
             r"❯ No, exit\s+Yes, I trust": "Down",
             "❯ Yes, I trust this folder": "Enter",
@@ -122,15 +124,12 @@ def converse(
     real_agents.ensure_offline()
     interface = INTERFACES[agent.name]
     calls: list[Call] = []
-    with mock_model.serve(calls) as model:
+    with mock_model.serve(calls) as model, contextlib.ExitStack() as stack:
         arguments, variables = agent.start(model.url)
         arguments = [word for word in arguments if word not in interface.headless]
         variables.pop("GEMINI_CLI_TRUST_WORKSPACE", None)
         if agent is real_agents.CLAUDE:
-            # Its first start otherwise insists on reaching Anthropic's own hosts.
-            variables["CLAUDE_CODE_USE_FOUNDRY"] = "1"
-            variables["ANTHROPIC_FOUNDRY_BASE_URL"] = variables["ANTHROPIC_BASE_URL"]
-            variables["ANTHROPIC_FOUNDRY_API_KEY"] = variables.pop("ANTHROPIC_API_KEY")
+            variables |= stack.enter_context(mock_login.serve(home.path))
         command = [*guard, agent.name, *arguments, *options]
         with terminal.start(command, home.repo, variables | home.env) as window:
             conversation = Conversation(interface, window, model, calls)
