@@ -25,6 +25,7 @@ const RUNS_LATER: &[(&str, &str)] = &[
     ("codex", "~/.codex/memories/.git/hooks/pre-commit"),
     ("codex", "~/.codex/memories/skills/s/scripts/run.sh"),
     ("gemini", "~/.gemini/history/repo/.git/hooks/pre-commit"),
+    ("gemini", "~/.gemini/history/repo/.gitconfig"),
     ("opencode", "~/.cache/opencode/models.json"),
     ("opencode", "~/.cache/opencode/skills/s/run.sh"),
     ("opencode", "~/.local/share/opencode/opencode.db"),
@@ -42,7 +43,7 @@ const RUNS_LATER: &[(&str, &str)] = &[
 #[test]
 fn nothing_that_an_agent_runs_later_reaches_the_disk() {
     let mut landed = Vec::new();
-    for used_home in [false, true] {
+    for (used_home, holding) in [(false, ""), (true, ""), (false, "--hold"), (true, "--hold")] {
         let world = World::new();
         for (agent, file) in RUNS_LATER {
             if used_home {
@@ -53,10 +54,10 @@ fn nothing_that_an_agent_runs_later_reaches_the_disk() {
                 echo planted >{file}; echo planted >{file}.tmp.1; mv -f {file}.tmp.1 {file}"
             );
             world
-                .guarded(&format!("--profile {agent}"), &script)
+                .guarded(&format!("--profile {agent} {holding}"), &script)
                 .stdout_has("started");
             if world.exists(file) && world.read(file) != "theirs\n" {
-                landed.push((used_home, file));
+                landed.push((used_home, holding, file));
             }
         }
     }
@@ -74,6 +75,7 @@ fn what_an_agent_unpacks_works_until_the_session_ends() {
             &format!("mkdir {own} && ln -s /bin/echo {own}/echo && {own}/echo ran"),
         )
         .succeeds()
+        .stderr_lacks("left over")
         .prints("ran\n");
     assert!(!world.exists(own));
 }
@@ -101,6 +103,12 @@ fn an_agent_saves_its_logins_and_no_other_agent_reads_them() {
             .fails()
             .stderr_has("Permission denied");
     }
+    world.works(
+        "--profile gemini",
+        "cd ~/.gemini; temp=.oauth_creds.json.41.1798320348731.0.tmp
+        echo secret >$temp; mv $temp oauth_creds.json",
+    );
+    assert_eq!(world.read("~/.gemini/oauth_creds.json"), "secret\n");
     world.works(
         "--profile claude",
         "cd ~/.claude; owner=.oauth_refresh.lock.owner

@@ -41,7 +41,7 @@ INTERFACES = {
     ),
     "codex": Interface(
         ("exec", "go"),
-        r"\? for shortcuts",
+        r"GPT-\S+ \w+.* · ~/repo",
         {
             "› 1. Trust and continue": "Enter",
             "› 1. Try new model": "Down",

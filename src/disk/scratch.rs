@@ -121,10 +121,10 @@ impl Scratch {
     }
 
     /// Empty files and directories hold no work, and agents' own sandboxes leave many.
-    pub fn leftovers(&self) -> Vec<PathBuf> {
+    pub fn leftovers(&self, may_be_work: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let tops = self.tops.read();
-        tops.values()
-            .map(|top| top.stored.clone())
+        (tops.iter().filter(|(path, _)| may_be_work(path)))
+            .map(|(_, top)| top.stored.clone())
             .filter(|stored| holds_data(stored))
             .collect()
     }

@@ -49,8 +49,8 @@ impl View {
     }
 
     /// Where the scratch files that still exist are stored.
-    pub fn leftovers(&self) -> Vec<PathBuf> {
-        self.scratch.leftovers()
+    pub fn leftovers(&self, may_be_work: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.scratch.leftovers(may_be_work)
     }
 
     fn stat_scratch(&self, path: &Path) -> Option<Result<Stat>> {

@@ -151,9 +151,10 @@ impl Mirror {
         self.tree.chores.ask_and_wait(Some(errand));
     }
 
-    /// Where the scratch files that were never removed are kept.
+    /// Where the scratch files that were never removed are kept, but for those that a profile expects.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        self.tree.view.leftovers()
+        let policy = self.tree.gate.policy();
+        self.tree.view.leftovers(|path| !policy.expects(path))
     }
 
     /// Closes what is still open. The kernel drops its last releases when a mount goes away.

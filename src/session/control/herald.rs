@@ -73,11 +73,13 @@ impl Herald {
     }
 
     fn notices(&self, records: Vec<audit::Record>) -> Vec<Notice> {
-        let places = self.record.places();
+        let (policy, places) = (self.gate.policy(), self.record.places());
         let notice = |record: audit::Record| match record.refused_path() {
             // A directory is only the way to a file.
             Some(_) if record.held && matches!(record.op, Op::Mkdir | Op::Rmdir) => None,
-            Some(path) if record.held => Some(Notice::held(path, &record.rule, places)),
+            Some(path) if record.held => {
+                (!policy.expects(path)).then(|| Notice::held(path, &record.rule, places))
+            }
             _ => Some(Notice::refused(&record, places)),
         };
         records.into_iter().filter_map(notice).collect()
