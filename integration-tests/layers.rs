@@ -1,4 +1,4 @@
-//! Dependencies between the crate's modules point one way, as docs/architecture.md draws them.
+//! Dependencies between the crate's modules point one way, as docs/development/architecture.md draws them.
 
 use std::fs;
 use std::path::Path;

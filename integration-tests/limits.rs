@@ -1,4 +1,4 @@
-//! The limits of docs/limits.md, but for those that are tested beside the proxy and the control socket.
+//! The limits of docs/reference/limits.md, but for those that are tested beside the proxy and the control socket.
 
 use crate::fixture::*;
 

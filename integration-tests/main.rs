@@ -3,6 +3,7 @@
 mod changes;
 mod fixture;
 mod gate;
+mod guides;
 mod holding;
 mod layers;
 mod limits;

@@ -9,7 +9,14 @@ use super::Cli;
 
 fn pages() -> Vec<PathBuf> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let entries = [top, &top.join("docs")].map(|dir| fs::read_dir(dir).unwrap());
+    let dirs = [
+        "",
+        "docs",
+        "docs/guides",
+        "docs/reference",
+        "docs/development",
+    ];
+    let entries = dirs.map(|dir| fs::read_dir(top.join(dir)).unwrap());
     let paths = entries.into_iter().flatten().map(|it| it.unwrap().path());
     paths
         .filter(|it| it.extension() == Some("md".as_ref()))

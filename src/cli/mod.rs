@@ -6,6 +6,7 @@ mod changes;
 mod completions;
 mod doctor;
 mod held;
+mod help;
 mod hook;
 mod init;
 mod log;
@@ -26,7 +27,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::session::OWN_FAILURE;
@@ -49,7 +50,7 @@ enum Command {
     Run(run::RunArgs),
     /// Like `run`, but change nothing and send nothing
     ///
-    /// The write set is empty, the network is closed but for the model's hosts, and variables that
+    /// The write set is empty, the network is closed except for the model's hosts, and variables that
     /// look like secrets are dropped. Only this command line can grant more.
     #[command(after_help = run::REVIEW_EXAMPLES)]
     Review(run::RunArgs),
@@ -84,7 +85,11 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     panic::end_the_process();
-    let cli = Cli::parse();
+    // Grouping the help takes time, so only a command line that runs nothing pays for it.
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let grouped = help::grouped(Cli::command()).try_get_matches();
+        grouped.err().unwrap_or(error).exit()
+    });
     crate::sys::names::keep_to_built_in_sources();
     start_tracing();
     match dispatch(cli.command) {

@@ -1,4 +1,4 @@
-//! The journal's records. docs/storage.md describes the format.
+//! The journal's records. docs/development/formats.md describes the format.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};

@@ -21,7 +21,7 @@ pub struct Flags {
     /// Listed, but neither readable nor writable
     #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<OsString>,
-    /// Hide the home, but for working directories, grants, the agent's files, tools and their settings
+    /// Hide the home, except for working directories, grants, the agent's files, tools and their settings
     #[arg(long)]
     pub hide_home: bool,
     /// Keep these readable under --hide-home. It does not beat --hide
@@ -54,7 +54,7 @@ pub struct Flags {
     /// Make DIR a native lane: full speed, but no rule, log or undo inside
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     pub fast: Vec<PathBuf>,
-    /// Open the network, close it, or close it but for these hosts (*.domain works)
+    /// Open the network, close it, or close it except for these hosts (*.domain works)
     #[arg(long, value_name = "open|off|HOST[:PORT]")]
     pub net: Vec<OsString>,
     /// Let the command reach this Unix socket of the host

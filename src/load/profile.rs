@@ -40,7 +40,7 @@ const XDG_MOVES: &[(&str, &str)] = &[
     ("~/.local/state/", "$XDG_STATE_HOME/"),
 ];
 
-/// docs/profiles.md describes each key.
+/// docs/development/formats.md describes each key.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {

@@ -13,7 +13,7 @@ use crate::text::{Name, lines};
 pub const VERSION: u32 = 1;
 pub const EDITS_FILE: &str = "edits.jsonl";
 
-/// One line of the stage's record. docs/storage.md describes the format.
+/// One line of the stage's record. docs/development/formats.md describes the format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Edit<'a> {

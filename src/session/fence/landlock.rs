@@ -84,12 +84,14 @@ impl Fence for Landlock {
             }
         };
         let builder = std::thread::Builder::new().name("broker".to_owned());
-        (builder.spawn(broker).map(drop)).context("cannot start the broker")
+        (builder.spawn(broker).map(drop))
+            .context("cannot start the thread that makes the session's connections")
     }
 
     fn restrict(&self) -> Result<()> {
         if let (Some(listener), Some(link)) = (self.plan.restrict()?, &self.to_broker) {
-            (link.send_descriptor(&listener)).context("cannot reach the broker")?;
+            (link.send_descriptor(&listener))
+                .context("cannot hand the session's connections to the supervisor")?;
         }
         Ok(())
     }

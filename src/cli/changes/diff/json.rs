@@ -1,4 +1,4 @@
-//! The changes as one JSON document, written as it is worked out. docs/undo.md has the fields.
+//! The changes as one JSON document, written as it is worked out. docs/reference/undo.md has the fields.
 
 use std::borrow::Cow;
 use std::io::Write;

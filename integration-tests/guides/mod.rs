@@ -1,0 +1,108 @@
+//! Every command that the README's session or a guide shows is run, and prints what the page shows.
+//!
+//! A page is played from top to bottom in one world. docs/development/testing.md has its syntax.
+
+mod page;
+
+use std::fs;
+use std::path::Path;
+
+use crate::fixture::*;
+use page::{Exchange, Step};
+
+/// The home as the pages show it.
+const HOME: &str = "/home/u";
+/// What the stand-in for the agent prints when it waits for a prompt.
+const READY: &str = "<ready>\n";
+/// Kernels before 6.12 add a line with these words to the start of every session.
+const OLDER_KERNEL: &str = "abstract";
+
+fn shop() -> World {
+    let mut world = World::new();
+    world.write_program("~/bin/claude", include_str!("claude.sh"));
+    let path = world.sh("echo ~/bin:$PATH").text();
+    world.set_env("PATH", &path);
+    world.sh(include_str!("shop.sh")).succeeds();
+    world
+}
+
+/// What the command printed. One that keeps running is added to `running`.
+fn play(world: &World, exchange: &Exchange, running: &mut Vec<Process>) -> String {
+    let script = format!("exec 2>&1\n{}", exchange.command);
+    let prompts: String = exchange.prompts().map(|it| format!("{it}\n")).collect();
+    let mut process = world.command(&script).dir("~/shop").stdin(prompts).spawn();
+    let printed = if exchange.keeps_running() {
+        let turns = 0..=exchange.prompts().count();
+        let printed = turns.map(|_| process.expect(READY)).collect();
+        running.push(process);
+        printed
+    } else {
+        process.wait().stdout.replace(READY, "")
+    };
+    let lines = printed.lines().filter(|it| !it.contains(OLDER_KERNEL));
+    let printed: String = lines.map(|line| format!("{line}\n")).collect();
+    printed.replace(world.home.to_str().unwrap(), HOME)
+}
+
+/// The words of each line, without those that differ from run to run: pids, times and session ids.
+fn lasting_words(output: &str) -> Vec<Vec<&str>> {
+    let words_of = |line| {
+        let mut after_pid = false;
+        let lasts = |word: &&str| {
+            let is_pid = std::mem::replace(&mut after_pid, *word == "(pid");
+            !is_pid && word.matches(char::is_numeric).count() < 6
+        };
+        str::split_whitespace(line).filter(lasts).collect()
+    };
+    output.lines().map(words_of).collect()
+}
+
+fn check(name: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    let steps = page::steps(&fs::read_to_string(path).unwrap());
+    assert!(!steps.is_empty(), "{name} shows no command");
+    let (world, mut running, mut differences) = (shop(), Vec::new(), String::new());
+    for step in steps {
+        match step {
+            Step::Save { path, contents } if path.starts_with('~') => world.write(path, contents),
+            Step::Save { path, contents } => world.write(format!("~/shop/{path}"), contents),
+            Step::Run(exchange) => {
+                let printed = play(&world, &exchange, &mut running);
+                if lasting_words(&printed) != lasting_words(&exchange.output) {
+                    let Exchange { line, command, .. } = exchange;
+                    differences += &format!("@@ {name}:{line}: {command}\n{printed}@@\n");
+                }
+            }
+        }
+    }
+    for process in running {
+        process.wait().succeeds();
+    }
+    assert!(differences.is_empty(), "the real output is:\n{differences}");
+}
+
+macro_rules! guides {
+    ($($name:ident),*) => {
+        $(#[test]
+        fn $name() {
+            check(concat!("docs/guides/", stringify!($name), ".md"));
+        })*
+
+        #[test]
+        fn every_guide_is_played_and_has_no_command_outside_a_transcript() {
+            let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/guides");
+            for path in fs::read_dir(dir).unwrap().map(|it| it.unwrap().path()) {
+                let name = path.file_stem().unwrap().to_str().unwrap();
+                assert!([$(stringify!($name)),*].contains(&name), "{name} is not played");
+                assert!(!fs::read_to_string(&path).unwrap().contains("```sh"), "{name}");
+            }
+        }
+    };
+}
+
+guides!(start, refusals, rewind, narrow, review, unattended);
+
+#[test]
+fn readme() {
+    check("README.md");
+}
