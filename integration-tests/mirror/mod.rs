@@ -2,6 +2,7 @@
 
 mod access;
 mod coherence;
+mod dead_ends;
 mod leases;
 mod locks;
 mod model;

@@ -12,6 +12,7 @@ use super::repeats::Repeats;
 use super::sink::Sink;
 use super::unheard::Unheard;
 use super::{Caller, Event, Record, Tally};
+use crate::sys::fs::Kind;
 
 /// The kernel serialises appends to one file anyway, so one lock costs no concurrency. It keeps the
 /// times in order, and lets a short write be taken back before the next record follows it.
@@ -90,6 +91,11 @@ impl Log {
     /// through the mirror without asking it, so the lookup is the only trace.
     pub fn note_socket(&self, path: &Path, caller: &Caller) {
         self.0.lock().tally.add_socket(path, caller);
+    }
+
+    /// Remembers, for the summary, that `caller` tried to use a socket or FIFO from outside.
+    pub fn note_dead_end(&self, path: &Path, kind: Kind, caller: &Caller) {
+        self.0.lock().tally.add_dead_end(path, kind, caller);
     }
 
     /// Remembers, for the summary, a fault that the session carries on through.

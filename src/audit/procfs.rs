@@ -1,6 +1,6 @@
 //! The little that can safely be read about a process that is blocked in the mirror.
 //!
-//! That is `status` and the text of the `exe` link. `cmdline` would wait for the process's memory,
+//! That is `status`, `syscall` and the text of the `exe` link. `cmdline` would wait for the process's memory,
 //! and following a link would enter the mount.
 
 use std::ffi::OsString;
@@ -60,6 +60,19 @@ impl ProcessStatus {
     /// `None` if the process is gone, or the platform has no procfs.
     pub fn of(pid: u32) -> Option<Self> {
         Task::open(pid)?.status()
+    }
+
+    /// The number of the system call in which a thread waits for the mirror.
+    pub fn system_call(thread_id: u32) -> Option<libc::c_long> {
+        // The file says "running" until the thread has gone to sleep.
+        for _ in 0..50 {
+            let text = std::fs::read_to_string(format!("/proc/{thread_id}/syscall")).ok()?;
+            if let Ok(number) = text.split(' ').next()?.parse() {
+                return Some(number);
+            }
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
+        None
     }
 
     pub fn field(&self, name: &str) -> Option<&str> {

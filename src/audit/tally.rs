@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use super::{Caller, Event, Op, Record};
+use crate::sys::fs::Kind;
 
 const MAX_REFUSALS: usize = 1000;
 const MAX_SOCKETS: usize = 64;
@@ -25,6 +26,8 @@ pub struct Tally {
     pub refusals: Vec<Record>,
     /// Sockets that a process looked up, and the latest such process.
     pub sockets: Vec<(PathBuf, Caller)>,
+    /// Sockets and FIFOs from outside that a process tried to use, and the first such process.
+    pub dead_ends: Vec<(PathBuf, Kind, Caller)>,
     /// How many records could not be written, and the first cause.
     pub unwritten: Option<(u64, String)>,
     /// Faults that the session carried on through.
@@ -61,6 +64,13 @@ impl Tally {
         } else if self.refusals.len() < MAX_REFUSALS {
             self.rows.insert(key, self.refusals.len());
             self.refusals.push(Record::new(event));
+        }
+    }
+
+    pub(super) fn add_dead_end(&mut self, path: &Path, kind: Kind, caller: &Caller) {
+        let is_new = self.dead_ends.iter().all(|(known, ..)| known != path);
+        if is_new && self.dead_ends.len() < MAX_SOCKETS {
+            self.dead_ends.push((path.to_owned(), kind, caller.clone()));
         }
     }
 

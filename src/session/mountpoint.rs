@@ -117,6 +117,17 @@ pub fn clear_if_stale(place: &Path) -> Result<bool> {
 }
 
 pub fn unmount(place: &Path, force: Force) -> Result<()> {
+    // The mirror itself keeps the mount busy for a moment after each change made outside.
+    let retry = |outcome: Result<()>, _| {
+        outcome.or_else(|_| {
+            std::thread::sleep(Duration::from_millis(40));
+            try_unmount(place, force)
+        })
+    };
+    (0..4).fold(try_unmount(place, force), retry)
+}
+
+fn try_unmount(place: &Path, force: Force) -> Result<()> {
     // Root mounts without the helper, so it may not be installed.
     #[cfg(target_os = "linux")]
     if nix::unistd::geteuid().is_root() {

@@ -9,6 +9,7 @@ use crate::advice::{Adviser, TO_HOLD};
 use crate::audit::{Caller, Op, Places, Record, Tally};
 use crate::policy::{Act, Outcome, Policy};
 use crate::session::Report;
+use crate::sys::fs::Kind;
 use crate::text::{home_path, shell_word};
 
 const MAX_NAMED_FILES: usize = 5;
@@ -42,6 +43,7 @@ pub fn all(report: &Report, failed: bool) -> Vec<String> {
                 .to_owned(),
         );
     }
+    hints.extend(dead_ends(report, &closed));
     let push_failed = failed && is_git_push(&report.record.command_line());
     if (push_failed || git_lacked_credentials(tally, &closed, places.repo))
         && !policy.profiles().iter().any(|name| name == "git-push")
@@ -68,6 +70,28 @@ fn to_hold(report: &Report) -> Option<String> {
         (refusal.refused_path()).is_some_and(|path| adviser.would_hold(path, act))
     };
     (report.tally.refusals.iter().any(would_hold)).then(|| TO_HOLD.to_owned())
+}
+
+/// The sockets and FIFOs from outside that were tried, but for the `known` ones.
+fn dead_ends(report: &Report, known: &[ClosedSocket]) -> Vec<String> {
+    let is_news = |(path, ..): &&(PathBuf, Kind, Caller)| {
+        !report.policy.sockets().contains(path) && known.iter().all(|it| it.path != path)
+    };
+    let hint = |(path, kind, caller): &(PathBuf, Kind, Caller)| {
+        let attempt = match kind {
+            Kind::Socket => "tried to connect to the socket",
+            _ => "opened the FIFO",
+        };
+        format!(
+            "{} {attempt} {}, which reaches no program outside the session. To open it: \
+             --socket {}, which lets it use whatever is at the other end",
+            caller.process(),
+            report.record.places().short(path),
+            shell_word(path),
+        )
+    };
+    let news = report.tally.dead_ends.iter().filter(is_news);
+    news.take(MAX_NAMED_FILES).map(hint).collect()
 }
 
 /// Rules go by path, so a moved repo shows only as refusals outside the write set.

@@ -36,6 +36,8 @@ const TICK_MILLIS: u8 = 50;
 const RETRY_MILLIS: u8 = 5;
 /// Keeps a flood of events from delaying the first of them.
 const READS_PER_BATCH: usize = 32;
+/// A read that gives fewer events than this has emptied the queue, however long their names.
+const FULL_READ: usize = 15;
 
 pub(super) struct Coherence {
     tree: Arc<Tree>,
@@ -146,9 +148,9 @@ impl Coherence {
         };
         self.is_behind = (0..READS_PER_BATCH).all(|_| {
             let events = watcher.read();
-            let any = !events.is_empty();
+            let may_have_more = events.len() >= FULL_READ;
             events.into_iter().for_each(|event| news.note(tree, event));
-            any
+            may_have_more
         });
     }
 

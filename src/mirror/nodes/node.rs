@@ -22,6 +22,8 @@ pub struct Node {
     pub kind: Kind,
     pub pinned: bool,
     pub(super) is_shared: bool,
+    /// The session made it.
+    pub is_own: bool,
     /// The session wrote it since the last news of it.
     pub written: bool,
     /// It has been open for reading, so the kernel may have pages of it.
@@ -55,6 +57,7 @@ impl Node {
             kind: stat.kind,
             pinned: false,
             is_shared: false,
+            is_own: false,
             written: false,
             was_read: false,
             shown: Fingerprint::UNKNOWN,

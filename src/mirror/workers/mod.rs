@@ -128,7 +128,6 @@ impl Mirror {
         D: ToOwned<Owned: Send + 'static> + ?Sized,
     {
         let Workers { turns, reserve, .. } = &self.workers;
-        self.tree.activity.note(call.thread);
         if is_reserve() {
             let (mirror, data) = (self.clone(), data.to_owned());
             run_apart(move || {
@@ -138,9 +137,13 @@ impl Mirror {
             return reserve.stand_by();
         }
         let busy = reserve.note_busy();
+        // A replay must not end the streak of a command that is making all the other requests.
+        let is_replay = self.tree.replays.is_player(call.thread);
+        let caller = if is_replay { 0 } else { call.thread };
+        self.tree.activity.note(caller);
         let turn = match call.may_overtake {
-            true => turns.take_first(call.thread),
-            false => turns.take(call.thread),
+            true => turns.take_first(caller),
+            false => turns.take(caller),
         };
         self.workers.track(call, || work(self, data));
         drop(busy);

@@ -1,5 +1,7 @@
 //! Looks up names, and tells the kernel their nodes and attributes.
 
+mod dead_ends;
+
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -51,9 +53,10 @@ impl Lookups {
             Ok(real) => real,
             Err(errno) => return self.miss(thread, parent, name, errno),
         };
-        if real.kind == Kind::Socket {
-            let caller = tree.gate.callers().identify(thread);
-            tree.gate.log().note_socket(path, &caller);
+        if matches!(real.kind, Kind::Socket | Kind::Fifo) && !tree.replays.is_player(thread) {
+            let is_own = |id| tree.nodes.read(id, |it| it.is(&real) && it.is_own) == Ok(true);
+            let is_own = tree.nodes.child(parent, name).is_some_and(is_own);
+            dead_ends::note(&tree.gate, thread, (path, real.kind), is_own);
         }
         if !real.is_dir() && glimpsed.is_none() {
             let located = path.parent().and_then(|path| tree.view.locate(path).ok());
@@ -114,7 +117,9 @@ impl Lookups {
     pub(super) fn enter_new(&self, (parent, name): Place, real: Stat) -> Result<Entry> {
         let nodes = &self.tree.nodes;
         nodes.child(parent, name).inspect(|old| nodes.detach(*old));
-        self.enter((parent, name), real)
+        let entry = self.enter((parent, name), real)?;
+        nodes.update(entry.node, |node| node.is_own = true)?;
+        Ok(entry)
     }
 
     /// Like `enter`. Also returns a new directory, if it was opened in order to watch it.
@@ -153,7 +158,7 @@ impl Lookups {
         }
         let ttl = match real.kind {
             // A look-up is the only sign that something tries to connect.
-            Kind::Socket if !coverage.is_pinned => Duration::ZERO,
+            Kind::Socket | Kind::Fifo if !coverage.is_pinned => Duration::ZERO,
             _ => ttl(coverage.name),
         };
         Ok(Entry {
