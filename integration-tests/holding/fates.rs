@@ -134,3 +134,17 @@ fn a_review_starts_with_an_empty_layer_and_discards_it() {
     world.sh(&review).succeeds();
     world.holding("cat ~/.tool/f").prints("run");
 }
+
+#[test]
+fn many_files_in_one_directory_do_not_crowd_a_committed_one_out_of_the_summary() {
+    let world = World::new();
+    let script = "mkdir -p .claude/hooks .vscode; for i in $(seq 20); do touch .claude/hooks/$i; done
+        echo x > .vscode/tasks.json; git add .vscode; git commit -qm tasks";
+    let summary = world.guarded_command("--hold", script).run().succeeds().stderr;
+    let rows: Vec<_> = summary.lines().filter(|line| line.contains(" held: ")).collect();
+    let [committed, bundle] = rows[..] else {
+        panic!("{summary}");
+    };
+    assert!(committed.contains(".vscode/tasks.json") && committed.contains("also in a commit"));
+    assert!(bundle.contains(".claude/hooks/*") && bundle.contains("20 files"));
+}

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 
@@ -107,7 +107,6 @@ pub(super) fn lay_over(
 ) -> Result<Overlay> {
     let policy = gate.policy();
     let shared = HeldLayer::open(dir, owner(&policy))?;
-    shared.mark_used();
     let stage = |roots: Vec<PathBuf>| -> Result<_> {
         let dir = record.staged_layer_dir();
         let is_new = !HeldLayer::exists(&dir);
@@ -135,7 +134,19 @@ pub(super) fn lay_over(
 }
 
 impl HeldSurvey {
+    /// For the start. Only what was superseded since the last session is news.
     pub(super) fn of(overlay: &Overlay) -> HeldSurvey {
+        let mut survey = HeldSurvey::take(overlay);
+        survey.superseded.retain(|item| {
+            let last_used = overlay.layer_for(&item.path).last_used();
+            let last_used = last_used.duration_since(UNIX_EPOCH).unwrap_or_default();
+            (item.real).is_some_and(|real| real.ctime.seconds >= last_used.as_secs() as i64)
+        });
+        overlay.layers().for_each(HeldLayer::mark_used);
+        survey
+    }
+
+    fn take(overlay: &Overlay) -> HeldSurvey {
         let (policy, mut survey) = (overlay.viewer().gate.policy(), HeldSurvey::default());
         for layer in overlay.layers() {
             let holdings = Holdings {
@@ -173,6 +184,6 @@ impl HeldSurvey {
             layer.room.settle();
             layer.mark_used();
         }
-        HeldSurvey::of(overlay)
+        HeldSurvey::take(overlay)
     }
 }

@@ -1,5 +1,6 @@
 //! Held entries in words, for the listing, the summary and the start.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::cli::output::{Cell, Tone, plural};
@@ -7,12 +8,11 @@ use crate::held::{Group, HeldItem, Indexes};
 use crate::text::printable;
 use crate::text::size::size_text;
 
-const MAX_NAMES: usize = 5;
+const MAX_NAMES: usize = 8;
 
 pub const IN_COMMIT: &str = "also in a commit";
-pub const IN_COMMIT_MEANS: &str = "a held file that is also in a commit or staged for one differs \
-    from git's copy outside the session: there, `git restore` or a checkout would write it, and \
-    `git commit -a` would revert it. Accept it first if you want it";
+pub const IN_COMMIT_MEANS: &str = "outside, `git restore` would write a held file that is also in a \
+    commit or staged, and `git commit -a` would revert it";
 
 /// Names a path for a person.
 pub type Namer<'a> = &'a dyn Fn(&Path) -> String;
@@ -78,10 +78,30 @@ pub fn some_of(mut names: Vec<String>) -> String {
     }
 }
 
+/// Each of the sorted `items` by itself, or with its neighbours where one directory has many.
+pub fn bundles<'a, 'i>(items: &'a [&'i HeldItem]) -> impl Iterator<Item = &'a [&'i HeldItem]> {
+    let runs = items.chunk_by(|one, other| one.path.parent() == other.path.parent());
+    runs.flat_map(|run| run.chunks(if run.len() > MAX_NAMES { run.len() } else { 1 }))
+}
+
+fn bundle_name(bundle: &[&HeldItem], name: Namer) -> String {
+    match bundle {
+        [item] => item_name(item, name),
+        _ => name(bundle[0].path.parent().unwrap_or(&bundle[0].path)) + "/*",
+    }
+}
+
+pub fn bundle_row(bundle: &[&HeldItem], name: Namer) -> [Cell; 4] {
+    let programs: BTreeSet<String> = bundle.iter().filter_map(|item| program(item)).collect();
+    [
+        (Tone::Strong, bundle_name(bundle, name)),
+        (Tone::Plain, plural(bundle.len() as u64, "file")),
+        (Tone::Plain, format!("by {}", some_of(programs.into_iter().collect()))),
+        (Tone::Plain, String::new()),
+    ]
+}
+
 pub fn names_of(items: &[HeldItem], name: Namer) -> String {
-    some_of(
-        HeldItem::leaves(items)
-            .map(|it| item_name(it, name))
-            .collect(),
-    )
+    let leaves: Vec<&HeldItem> = HeldItem::leaves(items).collect();
+    some_of(bundles(&leaves).map(|it| bundle_name(it, name)).collect())
 }

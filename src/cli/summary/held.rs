@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use crate::cli::held::words::{self, IN_COMMIT_MEANS};
-use crate::cli::output::{Palette, plural, table};
+use crate::cli::output::{Palette, table};
 use crate::held::{HeldItem, Indexes};
 use crate::session::holding::HeldSurvey;
 use crate::session::store::{Kind, Record};
 use crate::text::short_path;
 
-const MAX_ROWS: usize = 10;
+const MAX_ROWS: usize = 15;
 
 /// Names the held files that take effect in the session.
 pub fn in_effect(survey: &HeldSurvey, record: &Record) -> Option<String> {
@@ -48,20 +48,20 @@ pub fn left(survey: &HeldSurvey, record: &Record, palette: Palette) -> Vec<Strin
         .flat_map(|it| HeldItem::leaves(it))
         .filter(is_own);
     let mut indexes = Indexes::default();
-    let (mut rows, committed): (Vec<_>, Vec<bool>) = own
-        .map(|item| words::row(item, &name, &mut indexes))
-        .unzip();
+    let (committed, others): (Vec<_>, Vec<_>) = own.partition(|item| indexes.record(item));
+    let alone = committed.iter().map(std::slice::from_ref);
+    let mut rows: Vec<_> = (alone.chain(words::bundles(&others)))
+        .map(|bundle| match bundle {
+            [item] => words::row(item, &name, &mut indexes).0,
+            _ => words::bundle_row(bundle, &name),
+        })
+        .collect();
     let more = rows.split_off(rows.len().min(MAX_ROWS)).len();
-    rows.iter_mut()
-        .for_each(|row| row[1].1.insert_str(0, "held: "));
+    rows.iter_mut().for_each(|row| row[1].1.insert_str(0, "held: "));
 
     let mut lines = table(palette, &rows);
-    if more > 0 {
-        lines.push(format!("and {} held", plural(more as u64, "more file")));
-    }
-    if committed.contains(&true) {
-        lines.push(IN_COMMIT_MEANS.to_owned());
-    }
+    lines.extend((more > 0).then(|| format!("and {more} more that are held")));
+    lines.extend((!committed.is_empty()).then(|| IN_COMMIT_MEANS.to_owned()));
     let has_more_than_caches = !rows.is_empty() || survey.touched.iter().any(|(_, cache)| !cache);
     for (what, is_cache) in [("state", false), ("caches", true)] {
         let places = survey.touched.iter().filter(|it| it.1 == is_cache);

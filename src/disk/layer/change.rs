@@ -275,7 +275,7 @@ impl<'a> Change<'a> {
         hold: Hold,
         make: impl FnOnce(&Path) -> Result<Option<File>>,
     ) -> Result<Option<File>> {
-        self.check_vacant(path, false)?;
+        self.check_parent(path)?;
         self.own_database_of(path, hold)?;
         let note = self.covering(path, hold, self.lower().existing(path)?.as_ref())?;
         let editor = self.begin(path)?;
