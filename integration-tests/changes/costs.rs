@@ -84,12 +84,23 @@ fn emptied_by_a_live_session() -> (World, Session) {
 #[test]
 fn ctrl_z_takes_effect_once_undo_has_let_the_session_go() {
     let (world, mut session) = emptied_by_a_live_session();
-    let undo = world.undo_stopped_midway();
-    undo.signal(Signal::SIGCONT);
-    undo.signal(Signal::SIGTSTP);
+    // Only a process whose parent could resume it is stopped by this signal.
+    let shell = "import os, signal, subprocess, sys
+undo = subprocess.Popen(['writeward', 'undo'], process_group=0)
+while not os.path.exists('many'):
+    pass
+undo.send_signal(signal.SIGTSTP)
+assert os.WIFSTOPPED(os.waitpid(undo.pid, os.WUNTRACED)[1])
+print('suspended', flush=True)
+sys.stdin.read()
+undo.send_signal(signal.SIGCONT)
+sys.exit(undo.wait())";
+    let mut shell = world
+        .command(&format!("python3 -c {}", quote(shell)))
+        .spawn();
+    shell.expect("suspended");
     session.sh("touch on; ls many | wc -l").prints("2000");
-    undo.signal(Signal::SIGCONT);
-    undo.wait().succeeds();
+    shell.wait().succeeds();
     session.finish();
 }
 

@@ -17,6 +17,21 @@ fn a_file_saved_in_a_directory_that_the_session_made_and_then_moved_survives() {
 }
 
 #[test]
+fn a_directory_that_the_session_made_stays_for_an_edit_that_comes_back_into_it() {
+    let world = World::new();
+    let mut session = world.session("");
+    session.sh("mkdir d; echo agent >d/f").succeeds();
+    world.sh("echo mine >>d/f").succeeds();
+    session.sh("mv d/f g").succeeds();
+    session.finish();
+    world.sh("writeward undo").exits(1);
+    world
+        .sh("cat d/f; test ! -e g")
+        .succeeds()
+        .prints("agent\nmine\n");
+}
+
+#[test]
 fn a_moved_file_stays_while_its_old_name_is_someone_elses() {
     let world = World::new();
     world.guarded("", "mv README.md moved").succeeds();

@@ -10,7 +10,10 @@ use serde_json::Value;
 
 use crate::fixture::*;
 
-const ARCHIVES: &[&[u8]] = &[include_bytes!("0.1.0.tar.gz")];
+const ARCHIVES: &[&[u8]] = &[
+    include_bytes!("0.1.0.tar.gz"),
+    include_bytes!("journal-2.tar.gz"),
+];
 const RECORDED_HOME: &str = "/home/u";
 
 /// A world with the archive as its home, as if the sessions had run there.
@@ -32,13 +35,18 @@ fn unpacked(archive: &[u8]) -> World {
     world
 }
 
-/// No archive keeps inode numbers or change times, so each path's last stamp gets the new ones.
+/// No archive keeps inode numbers or change times, so each path's last stamp gets the new ones,
+/// and each move of a directory comes after them.
 fn restamped(lines: &str) -> String {
     let parse = |line| serde_json::from_str(line).unwrap();
     let mut records: Vec<Value> = lines.lines().map(parse).collect();
     let mut seen = HashSet::new();
     for record in records.iter_mut().rev() {
         let (kind, fields) = record.as_object_mut().unwrap().iter_mut().next().unwrap();
+        if kind == "move" {
+            let now = std::time::UNIX_EPOCH.elapsed().unwrap();
+            fields["time"] = (now.as_nanos() as i64).into();
+        }
         if (kind == "after" || kind == "base")
             && seen.insert(fields["path"].clone())
             && fields["stamp"].is_object()

@@ -111,17 +111,21 @@ fn mark_stranded(deltas: &mut [Delta], awaited: &FxHashSet<PathBuf>) {
     }
 }
 
-/// A directory can go only if everything in it does.
+/// A directory can go only if everything in it does, and nobody's version comes back into it.
 fn mark_occupied(deltas: &mut [Delta]) {
-    let mut going: FxHashSet<&Path> = FxHashSet::default();
+    let (mut going, mut filled) = (FxHashSet::<&Path>::default(), FxHashSet::default());
     for delta in deltas.iter_mut().rev() {
+        if delta.clash.is_none() && delta.wanted.is_some() {
+            filled.extend(delta.path.parent().map(Path::to_owned));
+        }
         if delta.clash.is_some() || !delta.needs_removal() {
             continue;
         }
         // One that cannot be listed yet is found out when it is removed.
         let names = delta.is_dir_now().then(|| fs::read_dir(&delta.path).ok());
         let mut names = names.flatten().into_iter().flatten();
-        if names.all(|name| going.contains(delta.path.join(name).as_path())) {
+        let is_refilled = delta.is_dir_now() && filled.contains(&delta.path);
+        if !is_refilled && names.all(|name| going.contains(delta.path.join(name).as_path())) {
             going.insert(&delta.path);
         } else {
             delta.clash = Some(Clash::Occupied);
