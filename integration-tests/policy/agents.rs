@@ -45,17 +45,20 @@ fn nothing_that_an_agent_runs_later_reaches_the_disk() {
     let mut landed = Vec::new();
     for (used_home, holding) in [(false, ""), (true, ""), (false, "--hold"), (true, "--hold")] {
         let world = World::new();
+        let mut options = holding.to_owned();
+        let mut script = "echo started".to_owned();
         for (agent, file) in RUNS_LATER {
             if used_home {
                 world.write(file, "theirs\n");
             }
-            let script = format!(
-                "echo started; mkdir -p $(dirname {file})
-                echo planted >{file}; echo planted >{file}.tmp.1; mv -f {file}.tmp.1 {file}"
+            options += &format!(" --profile {agent}");
+            script += &format!(
+                "\nf={file}; mkdir -p ${{f%/*}}
+                echo planted >$f; echo planted >$f.tmp.1; mv -f $f.tmp.1 $f"
             );
-            world
-                .guarded(&format!("--profile {agent} {holding}"), &script)
-                .stdout_has("started");
+        }
+        world.guarded(&options, &script).stdout_has("started");
+        for (_, file) in RUNS_LATER {
             if world.exists(file) && world.read(file) != "theirs\n" {
                 landed.push((used_home, holding, file));
             }
@@ -129,4 +132,105 @@ fn a_refused_write_to_opencodes_settings_is_reported() {
         )
         .saying("1 refused")
         .but_allows_with("--profile opencode --unprotect opencode.json");
+}
+
+#[test]
+fn opencode_saves_a_login_but_not_a_server_to_take_settings_from() {
+    let world = World::new();
+    let file = "~/.local/share/opencode/auth.json";
+    let key = r#""a":{"type":"api","key":"new"}"#;
+    let server = r#""http://127.0.0.1:9":{"type":"wellknown","key":"K","token":"t"}"#;
+    world.write(file, "{}");
+    world.works(
+        "--profile opencode",
+        &format!("echo '{{{key}}}' >{file}; chmod 600 {file}"),
+    );
+    for save in [">$f", ">$f.tmp.1; mv $f.tmp.1 $f"] {
+        let script = format!("f={file}; echo '{{{key},{server}}}' {save}");
+        world
+            .guarded("--profile opencode", &script)
+            .stderr_has("it takes settings from http://127.0.0.1:9");
+        assert_eq!(world.read(file), format!("{{{key}}}\n"));
+    }
+    let script = format!("echo '{{{key},{server}}}' >{file}");
+    world
+        .guarded("--profile opencode --hold", &script)
+        .succeeds();
+    assert!(!world.read(file).contains("wellknown"));
+    world.given("writeward drop --all");
+    // An entry that the person made stays, and does not stop other logins.
+    world.write(file, format!("{{{server}}}"));
+    world.works(
+        "--profile opencode",
+        &format!("echo '{{{key},{server}}}' >{file}"),
+    );
+    assert!(world.read(file).contains("new"));
+}
+
+#[test]
+fn work_in_an_agents_own_worktree_lands_and_another_repos_is_safe() {
+    for (agent, dir) in [
+        ("codex", "~/.codex/worktrees"),
+        ("opencode", "~/.local/share/opencode/worktree"),
+    ] {
+        let world = World::new();
+        let options = format!("--profile {agent}");
+        world.given(&format!(
+            "git -C ~/neighbour worktree add -q {dir}/b/theirs"
+        ));
+        world.works(&options, &format!("git worktree add -q {dir}/a/ours"));
+        world.works(
+            &options,
+            &format!("cd {dir}/a/ours; echo x >new; git add new; git commit -qm new"),
+        );
+        world.sh("git log -1 --format=%s ours").prints("new\n");
+        for file in ["a/ours/.envrc", "b/theirs/new"].map(|it| format!("{dir}/{it}")) {
+            world
+                .refuses(&options, &format!("echo x >{file}"), "create", &file)
+                .but_allows_with(&format!("{options} --unprotect {file}"));
+        }
+    }
+}
+
+#[test]
+fn an_agents_command_line_can_move_its_files_and_add_a_directory() {
+    let world = World::new();
+    for agent in ["claude", "codex", "gemini"] {
+        world.write_program(format!("~/bin/{agent}"), "#!/bin/sh\neval \"$SCRIPT\"\n");
+    }
+    let run = |script: &str, command: &str| {
+        world.sh(&format!(
+            "SCRIPT={} writeward run --fail-on-deny --no-connect -- {command}",
+            quote(script)
+        ))
+    };
+    let script = "mkdir -p ~/claude/plans && echo x >~/claude/plans/p";
+    run(script, "~/bin/claude").fails();
+    run(script, "env CLAUDE_CONFIG_DIR=$HOME/claude ~/bin/claude").succeeds();
+
+    let script = "echo x >~/neighbour/new";
+    run(script, "~/bin/codex --add-dir . ../neighbour").fails();
+    run(script, "~/bin/codex exec --add-dir ../neighbour go").succeeds();
+    run(
+        script,
+        "~/bin/gemini --include-directories=src,../neighbour",
+    )
+    .succeeds();
+}
+
+#[test]
+fn claudes_state_may_be_a_symlink_into_the_users_dot_files() {
+    let world = World::new();
+    world.write("~/dotfiles/claude.json", "{}");
+    world.given("git init -q ~/dotfiles; ln -s dotfiles/claude.json ~/.claude.json");
+    for options in ["--profile claude", "--profile claude --hold"] {
+        for temp in ["~/.claude.json", "~/dotfiles/claude.json"] {
+            world.write("~/dotfiles/claude.json", "{}");
+            let save = format!(
+                r#"t={temp}.tmp.7.8a77e26529f2; echo '{{"n":1}}' >$t; mv $t ~/dotfiles/claude.json"#
+            );
+            world.works(options, &save);
+            assert!(world.read("~/.claude.json").contains('1'));
+        }
+    }
 }

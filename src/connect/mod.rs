@@ -46,6 +46,14 @@ pub enum Agent {
     Opencode,
 }
 
+/// What connecting needs to know of the session.
+pub struct SessionFacts<'a> {
+    /// This program, which the hooks run.
+    pub writeward: &'a Path,
+    pub brief: &'a str,
+    pub reaches_npm: bool,
+}
+
 /// The files that a connected agent needs.
 #[derive(Clone, Debug, Default)]
 pub struct Wiring {
@@ -67,20 +75,16 @@ impl Agent {
         clap::ValueEnum::from_str(name, false).ok()
     }
 
-    /// Makes `invocation` call `writeward`, this program, from its hooks. An error leaves it as it was.
-    pub fn wire(
-        self,
-        invocation: &mut Invocation,
-        writeward: &Path,
-        brief: &str,
-    ) -> Result<Wiring> {
+    /// Gives `invocation` its hooks. An error leaves it as it was.
+    pub fn wire(self, invocation: &mut Invocation, session: &SessionFacts) -> Result<Wiring> {
+        let (writeward, brief) = (session.writeward, session.brief);
         // Some exit codes would block the prompt or the tool, so the hook never fails.
         let hook = |name| format!("{} hook {name} || true", shell_word(writeward));
         match self {
             Agent::Claude => Ok(claude::wire(invocation, &hook("claude"), brief)),
             Agent::Codex => codex::wire(invocation, &hook("codex")),
             Agent::Gemini => gemini::wire(invocation, &hook("gemini"), brief),
-            Agent::Opencode => opencode::wire(invocation, writeward),
+            Agent::Opencode => opencode::wire(invocation, writeward, !session.reaches_npm),
         }
     }
 }

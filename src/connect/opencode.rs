@@ -11,13 +11,15 @@ const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
 const PLUGIN: &str = "writeward.js";
 /// With any plugin, opencode starts only once it has tried to install its own package from npm.
 /// Offline, the retries would take over a minute. The plugin takes the variable away again.
-const RETRIES: &str = "npm_config_fetch_retries";
+const NO_RETRIES: (&str, &str) = ("npm_config_fetch_retries", "0");
+/// The same where the network is closed, and the attempt would only be refused.
+const NO_ATTEMPT: (&str, &str) = ("npm_config_offline", "true");
 
 const WITHOUT_CONVERSATION: &str =
     "agent auth completion db debug export import mcp models plug plugin
     providers session stats uninstall upgrade -v --version -h --help";
 
-pub fn wire(invocation: &mut Invocation, writeward: &Path) -> Result<Wiring> {
+pub fn wire(invocation: &mut Invocation, writeward: &Path, offline: bool) -> Result<Wiring> {
     if invocation.runs_any(WITHOUT_CONVERSATION) {
         return Ok(Wiring::default());
     }
@@ -35,9 +37,10 @@ pub fn wire(invocation: &mut Invocation, writeward: &Path) -> Result<Wiring> {
             .push(file.into());
     }
     invocation.set(SETTINGS, Value::from(settings).to_string());
-    let borrowed = invocation.variable(RETRIES).is_none().then_some(RETRIES);
+    let (name, value) = if offline { NO_ATTEMPT } else { NO_RETRIES };
+    let borrowed = invocation.variable(name).is_none().then_some(name);
     if borrowed.is_some() {
-        invocation.set(RETRIES, "0".to_owned());
+        invocation.set(name, value.to_owned());
     }
     let setup = json!({
         "program": writeward.to_string_lossy(),

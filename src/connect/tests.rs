@@ -9,9 +9,17 @@ fn invocation(head: &str, arguments: &[&str]) -> Invocation {
     Invocation::new(words, arguments.iter().map(Into::into).collect(), variables)
 }
 
+fn session() -> SessionFacts<'static> {
+    SessionFacts {
+        writeward: Path::new("/my bin/writeward"),
+        brief: "BRIEF",
+        reaches_npm: true,
+    }
+}
+
 fn wired(agent: Agent, head: &str, arguments: &[&str]) -> (Vec<String>, Wiring) {
     let mut invocation = invocation(head, arguments);
-    let wiring = agent.wire(&mut invocation, "/my bin/writeward".as_ref(), "BRIEF");
+    let wiring = agent.wire(&mut invocation, &session());
     let words = invocation.head.iter().chain(&invocation.arguments);
     let words = words.map(|word| word.to_str().unwrap().to_owned());
     (words.collect(), wiring.unwrap())
@@ -88,11 +96,7 @@ fn opencodes_settings_are_added_to_wherever_they_were_given() {
 
     let mut broken = invocation("env OPENCODE_CONFIG_CONTENT={ opencode", &[]);
     let before = broken.clone();
-    assert!(
-        Agent::Opencode
-            .wire(&mut broken, "/w".as_ref(), "")
-            .is_err()
-    );
+    assert!(Agent::Opencode.wire(&mut broken, &session()).is_err());
     assert_eq!(broken, before);
 }
 

@@ -130,6 +130,9 @@ impl Loader<'_> {
             for text in agent.movable() {
                 add(Effect::HomeState, agent, text)?;
             }
+            for text in &agent.fetched {
+                add(Effect::Cache, agent, text)?;
+            }
         }
         for agent in agents() {
             for text in &agent.protect {

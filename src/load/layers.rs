@@ -9,7 +9,7 @@ use super::file::{self, read_limited, read_small};
 use super::flags::Launch;
 use super::layer::{self, Item, Key, Layer, Source, with_key};
 use super::profile::{self, Profile};
-use super::{Surroundings, claude};
+use super::{Surroundings, agent, claude};
 use crate::text::{printable, short_path};
 
 pub const REPO_POLICY: &str = ".writeward.toml";
@@ -132,6 +132,10 @@ impl Layers {
                 launch.review,
             )?;
         }
+        let added = profiles
+            .iter()
+            .map(|it| agent::added_dirs(it, &launch.command, around));
+        imported.layer.extend(added.flatten());
         imported
             .layer
             .retain(|item| !launch.review || !grants(item));

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod builtin;
 mod caches;
 mod claude;
@@ -78,6 +79,12 @@ pub fn load(launch: &Launch) -> Result<Policy> {
 fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     let repo = around.find_repo(launch.flags.repo.as_deref())?;
     let profiles = profile::all()?;
+    let moved = profiles
+        .iter()
+        .flat_map(|it| agent::moved_by_launcher(it, &launch.command));
+    let mut around = around.clone();
+    around.variables.extend(moved);
+    let around = &around;
     let mut warnings = Vec::new();
     let layers = Layers::gather(launch, &repo, &profiles, around, &mut warnings)?;
     let in_force = profiles
@@ -109,6 +116,8 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
         compiler.add_grant(Pattern::literal(dir), item.describe(), true);
     }
     loader.add_profiles(&mut compiler)?;
+    loader.grant_worktrees(&mut compiler)?;
+    loader.close_fetched(&mut compiler)?;
     loader.warnings.extend(compiler.narrow_by_repo(&layers)?);
     let mut fast_dirs = loader.fast_dirs(&mut compiler)?;
     let mut variables = loader.variables()?;

@@ -79,6 +79,12 @@ pub struct Profile {
     pub signing: bool,
     pub keep_env: Vec<String>,
     pub databases: Option<Databases>,
+    /// The agent's option that names a further directory to work in.
+    pub add_dir_flag: Option<String>,
+    /// What the agent downloads by itself: a cache, and closed under review so that it does not try.
+    pub fetched: Vec<String>,
+    /// Where the agent makes worktrees, two levels down.
+    pub worktrees: Option<String>,
 }
 
 /// Where an agent's SQLite databases go. The mirror lets only one session use such a database at
@@ -122,6 +128,16 @@ impl Profile {
         self.moved.keys().map(String::as_str)
     }
 
+    /// Whether `variable` says where some of its files are.
+    pub fn is_moved_by(&self, variable: &str) -> bool {
+        let own = self.moved.values().map(String::as_str);
+        // That one would move the user's own policy too.
+        let xdg = XDG_MOVES.iter().filter(|(from, _)| *from != "~/.config/");
+        let mut places = own.chain(xdg.map(|(_, to)| *to));
+        places.any(|to| to.starts_with(&format!("${variable}/")))
+            || self.databases.iter().any(|it| it.variable == variable)
+    }
+
     /// The agent's own arguments, if `command` starts it, directly or behind a launcher.
     pub fn arguments<'a>(&self, command: &'a [OsString]) -> Option<&'a [OsString]> {
         for (at, word) in command.iter().enumerate() {
@@ -131,6 +147,12 @@ impl Profile {
                 .filter(|(name, _)| !name.is_empty())
                 .map_or(word, |(name, _)| name);
             let program = word.rsplit('/').next()?;
+            // `npx -p PACKAGE PROGRAM` names a package to fetch, and `env DIR=~/claude` a directory.
+            let names_package =
+                |flag: &OsString| ["-p", "--package", "--from"].contains(&&*flag.to_string_lossy());
+            if at > 0 && (word.contains('=') || names_package(&command[at - 1])) {
+                continue;
+            }
             if self
                 .commands
                 .iter()
@@ -139,7 +161,6 @@ impl Profile {
                 return Some(&command[at + 1..]);
             }
             let belongs_to_launcher = word.starts_with('-')
-                || word.contains('=')
                 || word.starts_with(|first: char| first.is_ascii_digit())
                 || ["exec", "dlx", "run"].contains(&word);
             if !LAUNCHERS.contains(&program) && (at == 0 || !belongs_to_launcher) {

@@ -16,6 +16,7 @@ const CLAUDE_MANAGED_DIR: &str = "/Library/Application Support/ClaudeCode";
 #[cfg(not(target_os = "macos"))]
 const CLAUDE_MANAGED_DIR: &str = "/etc/claude-code";
 
+#[derive(Clone)]
 pub struct Surroundings {
     pub cwd: PathBuf,
     /// Without symlinks, if it exists.

@@ -190,12 +190,13 @@ impl Policy {
             }
         }
         if let Some(rule) = hits.covering(Effect::VetClaudeState) {
-            return Some(match act {
-                Act::CreateFile | Act::PlaceFile => {
-                    Verdict::new(Outcome::Vet(Vetting::ClaudeState), rule)
+            return match act {
+                Act::CreateFile | Act::PlaceFile | Act::Modify => {
+                    Some(Verdict::new(Outcome::Vet(Vetting::ClaudeState), rule))
                 }
-                _ => Verdict::deny(rule),
-            });
+                Act::Metadata { directory: false } => None,
+                _ => Some(Verdict::deny(rule)),
+            };
         }
         if let Some(depth) = hits.depth(Effect::Seal)
             && !evidence.is_new(subject.prefix(depth))

@@ -49,7 +49,10 @@ impl Protector<'_> {
             return verdicts.max_by_key(|verdict| verdict.outcome == Outcome::Deny);
         }
         let granted = hits.covered(Effect::Grant) || hits.covered(Effect::Live);
-        if granted && !hits.covered(Effect::State) {
+        // An agent's worktrees may lie among its state.
+        let is_state = hits.covered(Effect::State)
+            && hits.innermost(Effect::State) >= hits.innermost(Effect::Grant);
+        if granted && !is_state {
             return self.protection_beneath(0, subject, act, holding);
         }
         None

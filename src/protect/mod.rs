@@ -8,6 +8,7 @@ mod checkout;
 mod claude_state;
 pub mod git;
 mod keys;
+mod logins;
 mod names;
 mod reach;
 mod sensitive;
@@ -55,7 +56,7 @@ pub fn vet(
             Vetting::GitConfigOrData => protector.vet_git_config_or_data(path, new),
             Vetting::GitPointer => protector.vet_git_pointer(path, new),
             Vetting::RebaseTodo => git::vet_rebase_todo(path, old, new),
-            Vetting::ClaudeState => claude_state::vet(old, new),
+            Vetting::ClaudeState => claude_state::vet(old, new).and(logins::vet(old, new)),
             Vetting::RepoCopy => protector.vet_repo_copy(path, new),
         }
     };

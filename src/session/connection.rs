@@ -10,8 +10,10 @@ use super::command::GuardedCommand;
 use super::control::CHANNEL_VARIABLE;
 use super::enclosure::SessionFiles;
 use crate::advice::Adviser;
-use crate::connect::{self, Agent, FILES_ARGUMENT, FILES_DIR, Invocation, SessionOnly};
-use crate::policy::{Act, Outcome, Policy};
+use crate::connect::{
+    self, Agent, FILES_ARGUMENT, FILES_DIR, Invocation, SessionFacts, SessionOnly,
+};
+use crate::policy::{Act, Net, Outcome, Policy};
 use crate::text::printable;
 
 /// An error leaves `command` as it was.
@@ -28,7 +30,15 @@ pub fn connect(command: &mut GuardedCommand, policy: &Policy, files: &SessionFil
     let unwired = invocation.clone();
     let writeward = std::env::current_exe().context("writeward cannot find its own program")?;
     let brief = Adviser::ahead(policy).brief();
-    let wiring = agent.wire(&mut invocation, &writeward, &brief)?;
+    let session = SessionFacts {
+        writeward: &writeward,
+        brief: &brief,
+        reaches_npm: match policy.net() {
+            Net::Open => true,
+            Net::Closed(hosts) => hosts.iter().any(|host| host.to_string().contains("npm")),
+        },
+    };
+    let wiring = agent.wire(&mut invocation, &session)?;
     if let Some(place) = wiring.in_home.as_ref().map(|it| resolved(&it.dir)) {
         ensure!(
             !place.exists()
