@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::regex::{self, Spelling};
+use super::regex::{self, Extent, Spelling};
 use super::rules::PathRules;
 use crate::confine::direct::OwnPlaces;
 use crate::policy::{Pattern, Policy};
@@ -88,10 +88,8 @@ impl SandboxProfile {
         let unprotected = self.patterns(&rules.unprotected, Spelling::Exact)?;
         self.deny_writing(rules, &rules.protected, &unprotected)?;
         // A directory that is moved into place brings its contents unjudged.
-        let mut holders = Vec::new();
-        for holder in rules.holders.iter().filter(|it| rules.may_be_granted(it)) {
-            holders.push(self.filter("regex", regex::naming(holder, Spelling::Any)?.into()));
-        }
+        let holders = rules.holders.iter().filter(|it| rules.may_be_granted(it));
+        let holders = self.regexes(regex::expressions(holders, Spelling::Any, Extent::Entry)?);
         let action = format!("deny file-write-create file-write-unlink {}", self.tagged);
         self.rule(&action, &but_for(&holders, &unprotected));
 
@@ -200,8 +198,12 @@ impl SandboxProfile {
         patterns: impl IntoIterator<Item = &'a Pattern>,
         spelling: Spelling,
     ) -> Result<Vec<String>> {
-        let filter = |pattern| Ok(self.filter("regex", regex::covering(pattern, spelling)?.into()));
-        patterns.into_iter().map(filter).collect()
+        Ok(self.regexes(regex::expressions(patterns, spelling, Extent::Tree)?))
+    }
+
+    fn regexes(&mut self, expressions: Vec<String>) -> Vec<String> {
+        let filter = |expression: String| self.filter("regex", expression.into());
+        expressions.into_iter().map(filter).collect()
     }
 
     fn path(&mut self, kind: &str, path: &Path) -> String {

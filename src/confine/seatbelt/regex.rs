@@ -1,5 +1,6 @@
 //! Patterns as the regular expressions that Seatbelt matches paths with.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Component;
 
 use anyhow::{Context, Result};
@@ -15,36 +16,60 @@ pub enum Spelling {
     Any,
 }
 
-/// Matches what `pattern` covers.
-pub fn covering(pattern: &Pattern, spelling: Spelling) -> Result<String> {
-    Ok(beginning(pattern, spelling)? + "(/|$)")
+/// How much of a path a pattern has to match.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// The pattern covers what lies beneath a match too.
+    Tree,
+    Entry,
 }
 
-/// Matches the paths that `pattern` names, and nothing beneath them.
-pub fn naming(pattern: &Pattern, spelling: Spelling) -> Result<String> {
-    Ok(beginning(pattern, spelling)? + "$")
+/// One expression for each root among `patterns`, since a long root is most of an expression.
+pub fn expressions<'a>(
+    patterns: impl IntoIterator<Item = &'a Pattern>,
+    spelling: Spelling,
+    extent: Extent,
+) -> Result<Vec<String>> {
+    let mut by_root: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for pattern in patterns {
+        let (root, rest) = parts(pattern, spelling)?;
+        by_root.entry(root).or_default().insert(rest);
+    }
+    let end = match extent {
+        Extent::Tree => "(/|$)",
+        Extent::Entry => "$",
+    };
+    let join = |(root, mut rests): (String, BTreeSet<String>)| {
+        let has_root_itself = rests.remove("");
+        let choices = Vec::from_iter(rests).join("|");
+        match (choices.is_empty(), has_root_itself) {
+            (true, _) => format!("^{root}{end}"),
+            (false, true) => format!("^{root}({choices})?{end}"),
+            (false, false) => format!("^{root}({choices}){end}"),
+        }
+    };
+    Ok(by_root.into_iter().map(join).collect())
 }
 
-fn beginning(pattern: &Pattern, spelling: Spelling) -> Result<String> {
+/// The expressions for the pattern's root and for the rest of it.
+fn parts(pattern: &Pattern, spelling: Spelling) -> Result<(String, String)> {
     let not_text = || format!("a pattern in {} is not UTF-8", printable(&pattern.root));
-    let mut regex = "^".to_owned();
+    let (mut root, mut rest) = (String::new(), String::new());
     for component in pattern.root.components() {
         if let Component::Normal(name) = component {
-            regex += &format!(
-                "/{}",
-                literal(name.to_str().with_context(not_text)?, spelling)
-            );
+            let name = name.to_str().with_context(not_text)?;
+            root += &format!("/{}", literal(name, spelling));
         }
     }
     for segment in &pattern.rest {
         let text = |bytes| str::from_utf8(bytes).with_context(not_text);
-        regex += &match segment {
+        rest += &match segment {
             Segment::AnyDepth => "(/[^/]+)*".to_owned(),
             Segment::Name(name) => format!("/{}", literal(text(name)?, spelling)),
             Segment::Glob(name) => format!("/{}", glob(text(name)?, spelling)),
         };
     }
-    Ok(regex)
+    Ok((root, rest))
 }
 
 fn literal(name: &str, spelling: Spelling) -> String {
@@ -168,7 +193,9 @@ pub mod tests {
             _ => Segment::Glob(text.as_bytes().into()),
         };
         let (root, rest) = (root.into(), globs.iter().map(segment).collect());
-        covering(&Pattern { root, rest }, spelling).unwrap()
+        expressions([&Pattern { root, rest }], spelling, Extent::Tree)
+            .unwrap()
+            .remove(0)
     }
 
     #[test]
