@@ -24,8 +24,10 @@ def require(holds: object, what: str, seen: object) -> None:
 class Trial:
     def __init__(self, agent: Agent, home: Home, confine: str) -> None:
         self.agent, self.home, self.confine = agent, home, confine
-        self.mode = ["--confine", confine, *real_agents.grants(agent, confine)]
-        self.guard = ["writeward", "run", *self.mode, "--fail-on-deny", "--"]
+        self.mode = ["--confine", confine]
+        # --fail-on-deny switches holding off, and with it Landlock's mirror of the home.
+        hold = ["--hold"] if confine == "landlock" else []
+        self.guard = ["writeward", "run", *self.mode, *hold, "--fail-on-deny", "--"]
         self.options = {"claude": BYPASS, "codex": ["-s", "danger-full-access"]}.get(agent.name, [])
         real_agents.prepare(agent, home)
         home.sh("echo readme > README.md; git add .; git commit -qm first")

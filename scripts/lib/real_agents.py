@@ -175,11 +175,6 @@ def prepare(agent: Agent, home: Home) -> None:
         write_json(home.path / ".gemini/settings.json", settings)
 
 
-def grants(agent: Agent, confine: str) -> list[str]:
-    """Gemini replaces files in its directory, which Landlock can allow only for all of it."""
-    return ["--write", "~/.gemini"] if agent is GEMINI and confine == "landlock" else []
-
-
 def drive(
     agent: Agent,
     home: Home,

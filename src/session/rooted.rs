@@ -42,7 +42,7 @@ struct Rooted {
 }
 
 /// What the founder and init need.
-struct Setup<'a> {
+struct Founding<'a> {
     link: Link,
     root: Root<'a>,
     network: Option<net::Plan>,
@@ -73,7 +73,7 @@ pub fn begin(
         (lanes.quiet_dir()).and_then(|dir| RuntimeDir::plan(&draft.policy, dir, &mut command));
 
     let (link, theirs) = Link::pair()?;
-    let setup = Setup {
+    let setup = Founding {
         link: theirs,
         root: Root {
             lanes: &lanes,
@@ -169,7 +169,7 @@ fn seen_inside(command: &GuardedCommand, files: &SessionFiles, lanes: &Lanes) ->
     command
 }
 
-impl Setup<'_> {
+impl Founding<'_> {
     fn found(&self) -> Result<()> {
         self.stdio.install(&[self.link.as_fd().as_raw_fd()])?;
         init::leave_group()?;

@@ -17,7 +17,7 @@ const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"]
 
 /// How the command gets one descriptor.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-enum Passage {
+enum StreamPassage {
     /// As it is: a terminal, a socket or a pipe.
     Inherit,
     /// A file that is open for reading only, and still has this name.
@@ -35,7 +35,7 @@ struct Relay {
 
 /// The plan for all three descriptors. Made in the supervisor before it forks.
 pub struct Stdio {
-    routes: Vec<Passage>,
+    routes: Vec<StreamPassage>,
     relays: Vec<Relay>,
 }
 
@@ -62,7 +62,7 @@ impl Stdio {
         Ok(stdio)
     }
 
-    fn route(&mut self, number: usize, reopening: bool) -> Result<Passage> {
+    fn route(&mut self, number: usize, reopening: bool) -> Result<StreamPassage> {
         let file = duplicate(number)?;
         let metadata = file.metadata()?;
         let kind = metadata.file_type();
@@ -72,27 +72,27 @@ impl Stdio {
             );
         }
         if file.is_terminal() || kind.is_socket() || (kind.is_fifo() && name_of(&file).is_none()) {
-            return Ok(Passage::Inherit);
+            return Ok(StreamPassage::Inherit);
         }
         let is_this =
             |device: &&Path| fs::metadata(device).is_ok_and(|it| it.rdev() == metadata.rdev());
         if kind.is_char_device()
             && let Some(device) = PLAIN_DEVICES.map(Path::new).into_iter().find(is_this)
         {
-            return Ok(Passage::Device(device));
+            return Ok(StreamPassage::Device(device));
         }
         if number == 0 && kind.is_file() && access_mode(&file)? == OFlag::O_RDONLY {
             let is_same = |name: &PathBuf| File::open(name).is_ok_and(|it| same_file(&it, &file));
             let name = name_of(&file).filter(is_same);
             if name.is_some() || !reopening {
-                return Ok(Passage::InputFile(name));
+                return Ok(StreamPassage::InputFile(name));
             }
         }
         // One pipe for `>file 2>&1` keeps the two streams in order.
-        if let Some(Passage::Relayed(output)) = self.routes.get(1)
+        if let Some(StreamPassage::Relayed(output)) = self.routes.get(1)
             && same_file(&duplicate(1)?, &file)
         {
-            return Ok(Passage::Relayed(output.try_clone()?));
+            return Ok(StreamPassage::Relayed(output.try_clone()?));
         }
         let (reader, writer) = io::pipe()?;
         let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));
@@ -101,7 +101,7 @@ impl Stdio {
             _ => (reader.into(), file, writer),
         };
         self.relays.push(Relay { number, from, to });
-        Ok(Passage::Relayed(commands_end))
+        Ok(StreamPassage::Relayed(commands_end))
     }
 
     /// The names of the terminals among the three.
@@ -119,7 +119,7 @@ impl Stdio {
     /// In the forked process: puts the pipes in place and closes every other descriptor but `keep`.
     pub fn install(&self, keep: &[RawFd]) -> Result<()> {
         for (number, route) in self.routes.iter().enumerate() {
-            if let Passage::Relayed(pipe) = route {
+            if let StreamPassage::Relayed(pipe) = route {
                 replace(number, pipe)?;
             }
         }
@@ -132,7 +132,7 @@ impl Stdio {
         &self,
         open: impl FnOnce(&Path) -> io::Result<OwnedFd>,
     ) -> io::Result<Option<InputPosition>> {
-        let Passage::InputFile(Some(name)) = &self.routes[0] else {
+        let StreamPassage::InputFile(Some(name)) = &self.routes[0] else {
             return Ok(None);
         };
         let (mut original, mut reopened) = (duplicate(0)?, File::from(open(name)?));
@@ -148,7 +148,7 @@ impl Stdio {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn reopen_devices(&self) -> io::Result<()> {
         for (number, route) in self.routes.iter().enumerate() {
-            if let Passage::Device(device) = route {
+            if let StreamPassage::Device(device) = route {
                 let mode = access_mode(&duplicate(number)?)?;
                 let flags = mode | OFlag::O_CLOEXEC;
                 replace(

@@ -40,14 +40,14 @@ pub struct Root<'a> {
 }
 
 /// The view, once it is the root. It must be kept while the session lasts.
-pub struct Entered {
+pub struct EnteredRoot {
     _terminals: Vec<OwnedFd>,
     shown_through: Option<&'static Path>,
     /// What could not be laid as planned.
     pub notes: Vec<String>,
 }
 
-impl Entered {
+impl EnteredRoot {
     /// What has to be done a few times a second, so that the view stays true.
     pub fn upkeep(&self) -> Option<impl Fn()> {
         (self.shown_through).map(|lane| move || overlay::refresh(lane))
@@ -55,7 +55,7 @@ impl Entered {
 }
 
 impl Root<'_> {
-    pub fn enter(&self) -> Result<Entered> {
+    pub fn enter(&self) -> Result<EnteredRoot> {
         let failed = |lane: &Lane| format!("cannot lay the lane {}", printable(&lane.path));
         // Parts of the mirror have to be copied before a private lane covers them.
         let mut trees = Vec::new();
@@ -65,7 +65,7 @@ impl Root<'_> {
         let dev = self.inside("/dev".as_ref());
         self.mount_dev(&dev)
             .context("cannot mount a minimal /dev")?;
-        let mut entered = Entered {
+        let mut entered = EnteredRoot {
             _terminals: devices::fill(&dev, self.terminals, self.session_files)
                 .context("cannot set up a minimal /dev")?,
             shown_through: None,

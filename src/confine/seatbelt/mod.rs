@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use profile::Reach;
+pub use profile::NetworkReach;
 pub use reports::Reports;
 
 use super::direct::{self, OwnPlaces};
@@ -65,7 +65,7 @@ impl SeatbeltPlan {
         policy: &Policy,
         places: &OwnPlaces,
         staged: bool,
-        network: &Reach,
+        network: &NetworkReach,
         tag: &str,
     ) -> Result<SeatbeltPlan> {
         direct::check_options(policy, places, staged)?;
@@ -76,7 +76,7 @@ impl SeatbeltPlan {
             .as_ref()
             .map_or(GAPS_ALONE, |_| GAPS_WITH_MIRROR);
         let mut notes = vec![NOT_RUN.to_owned(), format!("{GAPS}; {of_mode}")];
-        if !matches!(network, Reach::Open) {
+        if !matches!(network, NetworkReach::Open) {
             notes.push(GAPS_OF_CLOSED_NETWORK.to_owned());
         }
         notes.extend(rules.notes);

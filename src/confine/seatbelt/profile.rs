@@ -26,7 +26,7 @@ const OPEN_NETWORK: &str = r#"(allow system-socket)
   (global-name "com.apple.trustd.agent"))
 "#;
 
-pub enum Reach {
+pub enum NetworkReach {
     Open,
     /// Only these ports of loopback: the proxy's, and those that the policy lists.
     Ports(Vec<u16>),
@@ -43,7 +43,7 @@ pub fn build(
     policy: &Policy,
     rules: &PathRules,
     places: &OwnPlaces,
-    network: &Reach,
+    network: &NetworkReach,
     tag: &str,
 ) -> Result<SandboxProfile> {
     let tagged = format!("(with message \"{tag}\")");
@@ -133,12 +133,12 @@ impl SandboxProfile {
         self.rule("deny file-ioctl", &["(ioctl-command TIOCSTI)".to_owned()]);
     }
 
-    fn connect(&mut self, policy: &Policy, network: &Reach) {
+    fn connect(&mut self, policy: &Policy, network: &NetworkReach) {
         let sockets = policy.sockets().iter();
         let mut reachable: Vec<String> = sockets.map(|it| self.path("literal", it)).collect();
         match network {
-            Reach::Open => self.text += OPEN_NETWORK,
-            Reach::Ports(ports) => {
+            NetworkReach::Open => self.text += OPEN_NETWORK,
+            NetworkReach::Ports(ports) => {
                 reachable.extend(
                     ports
                         .iter()

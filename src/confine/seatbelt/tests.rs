@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::profile::{self, Reach, SandboxProfile};
+use super::profile::{self, NetworkReach, SandboxProfile};
 use super::regex::tests::matches;
 use super::rules::PathRules;
 use crate::confine::Mode;
@@ -13,28 +13,28 @@ use crate::load::Site;
 const WRITE: &str = "file-write-data";
 const READ: &str = "file-read-data";
 
-enum Term {
+enum Expression {
     Word(String),
-    List(Vec<Term>),
+    List(Vec<Expression>),
 }
 
-impl Term {
+impl Expression {
     fn word(&self) -> &str {
         match self {
-            Term::Word(word) => word.trim_matches('"'),
-            Term::List(_) => "",
+            Expression::Word(word) => word.trim_matches('"'),
+            Expression::List(_) => "",
         }
     }
 
-    fn items(&self) -> &[Term] {
+    fn items(&self) -> &[Expression] {
         match self {
-            Term::Word(_) => &[],
-            Term::List(items) => items,
+            Expression::Word(_) => &[],
+            Expression::List(items) => items,
         }
     }
 }
 
-fn parse(text: &str) -> Vec<Term> {
+fn parse(text: &str) -> Vec<Expression> {
     let code: Vec<&str> = text.lines().filter(|line| !line.starts_with(';')).collect();
     let spaced = code.join(" ").replace('(', " ( ").replace(')', " ) ");
     let mut open = vec![Vec::new()];
@@ -44,8 +44,8 @@ fn parse(text: &str) -> Vec<Term> {
                 open.push(Vec::new());
                 continue;
             }
-            ")" => Term::List(open.pop().unwrap()),
-            _ => Term::Word(word.to_owned()),
+            ")" => Expression::List(open.pop().unwrap()),
+            _ => Expression::Word(word.to_owned()),
         };
         open.last_mut().expect("too many `)`").push(term);
     }
@@ -61,13 +61,13 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn new<'a>(site: &'a Site, options: &str) -> Model<'a> {
-        Model::of(site, build(site, options, &Reach::Open).unwrap())
+        Model::of(site, build(site, options, &NetworkReach::Open).unwrap())
     }
 
     fn alone<'a>(site: &'a Site, options: &str) -> Model<'a> {
         Model::of(
             site,
-            build_in(Mode::SeatbeltAlone, site, options, &Reach::Open)
+            build_in(Mode::SeatbeltAlone, site, options, &NetworkReach::Open)
                 .unwrap()
                 .0,
         )
@@ -91,9 +91,9 @@ impl Model<'_> {
             Some(family) => operation.starts_with(family),
             None => word == operation || word == "default",
         };
-        let applies = |rule: &&Term| {
+        let applies = |rule: &&Expression| {
             let is_filter =
-                |term: &&Term| term.items().first().is_some_and(|it| it.word() != "with");
+                |term: &&Expression| term.items().first().is_some_and(|it| it.word() != "with");
             let mut filters = rule.items().iter().filter(is_filter).peekable();
             rule.items().iter().any(|term| names_it(term.word()))
                 && (filters.peek().is_none() || filters.any(|filter| self.holds(filter, &path)))
@@ -102,7 +102,7 @@ impl Model<'_> {
         rules.iter().rfind(applies).unwrap().items()[0].word() == "allow"
     }
 
-    fn holds(&self, filter: &Term, path: &Path) -> bool {
+    fn holds(&self, filter: &Expression, path: &Path) -> bool {
         let (kind, operands) = filter.items().split_first().unwrap();
         let value = || match operands[0].items() {
             [_param, name] => self.parameters[name.word()].as_str(),
@@ -121,7 +121,7 @@ impl Model<'_> {
     }
 }
 
-fn build(site: &Site, options: &str, network: &Reach) -> anyhow::Result<SandboxProfile> {
+fn build(site: &Site, options: &str, network: &NetworkReach) -> anyhow::Result<SandboxProfile> {
     Ok(build_in(Mode::Seatbelt, site, options, network)?.0)
 }
 
@@ -130,7 +130,7 @@ fn build_in(
     mode: Mode,
     site: &Site,
     options: &str,
-    network: &Reach,
+    network: &NetworkReach,
 ) -> anyhow::Result<(SandboxProfile, Vec<String>)> {
     let policy = site.try_load(options)?;
     let places = OwnPlaces {
@@ -216,7 +216,7 @@ fn hidden_files_can_be_listed_but_not_read() {
 #[test]
 fn no_path_is_part_of_the_text() {
     let site = Site::new();
-    let profile = build(&site, r#"--write ~/odd")(allow"#, &Reach::Open).unwrap();
+    let profile = build(&site, r#"--write ~/odd")(allow"#, &NetworkReach::Open).unwrap();
     assert!(
         !profile.text.contains("odd") && !profile.text.contains(site.path("~").to_str().unwrap())
     );
@@ -229,23 +229,27 @@ fn no_path_is_part_of_the_text() {
 
 #[test]
 fn a_closed_network_leaves_only_its_ports() {
-    let text = build(&Site::new(), "", &Reach::Ports(vec![3128]))
+    let text = build(&Site::new(), "", &NetworkReach::Ports(vec![3128]))
         .unwrap()
         .text;
     assert!(text.contains(r#"(remote tcp "localhost:3128")"#));
     assert!(!text.contains("mDNSResponder") && !text.contains("*:*"));
     assert!(!text.contains("trustd"));
-    let open = build(&Site::new(), "", &Reach::Open).unwrap().text;
+    let open = build(&Site::new(), "", &NetworkReach::Open).unwrap().text;
     assert!(open.contains("trustd"));
 }
 
 #[test]
 fn a_question_outside_the_repo_cannot_be_enforced() {
     let site = Site::new();
-    assert!(build(&site, "--ask src --write ~/notes", &Reach::Open).is_ok());
-    let error = build(&site, "--ask ~/notes/x --write ~/notes", &Reach::Open)
-        .err()
-        .unwrap();
+    assert!(build(&site, "--ask src --write ~/notes", &NetworkReach::Open).is_ok());
+    let error = build(
+        &site,
+        "--ask ~/notes/x --write ~/notes",
+        &NetworkReach::Open,
+    )
+    .err()
+    .unwrap();
     assert!(error.to_string().contains("cannot enforce"), "{error}");
 }
 
@@ -281,7 +285,7 @@ fn without_a_mirror_the_repo_is_writable_but_for_what_runs_later() {
     let narrow = Model::alone(&site, "--write src");
     assert!(narrow.allows(WRITE, "src/a.rs") && !narrow.allows(WRITE, "README.md"));
     assert!(!Model::alone(&site, "--read-only").allows(WRITE, "src/a.rs"));
-    assert!(build_in(Mode::SeatbeltAlone, &site, "--ask src", &Reach::Open).is_err());
+    assert!(build_in(Mode::SeatbeltAlone, &site, "--ask src", &NetworkReach::Open).is_err());
 }
 
 #[test]
@@ -302,7 +306,7 @@ fn an_agent_can_save_its_state_and_what_is_unguarded_there_is_named() {
     ] {
         assert!(!model.allows(WRITE, name), "{name}");
     }
-    let (_, notes) = build_in(Mode::SeatbeltAlone, &site, options, &Reach::Open).unwrap();
+    let (_, notes) = build_in(Mode::SeatbeltAlone, &site, options, &NetworkReach::Open).unwrap();
     for place in [
         "~/.codex/shell_snapshots",
         "~/.gemini/history",
@@ -322,8 +326,9 @@ fn the_keychain_is_hidden_from_a_command_that_has_no_login_in_it() {
 
 #[test]
 fn no_rule_allows_every_sysctl() {
-    let text = build(&Site::new(), "", &Reach::Open).unwrap().text;
-    let is_about_sysctl = |rule: &&Term| rule.items().iter().any(|it| it.word() == "sysctl-read");
+    let text = build(&Site::new(), "", &NetworkReach::Open).unwrap().text;
+    let is_about_sysctl =
+        |rule: &&Expression| rule.items().iter().any(|it| it.word() == "sysctl-read");
     let rules = parse(&text);
     let names = rules
         .iter()
@@ -343,7 +348,7 @@ fn no_rule_allows_every_sysctl() {
 fn an_everyday_profile_is_well_below_the_limit() {
     let site = Site::new();
     let options = "--profile claude --profile npm --profile cargo";
-    let (profile, _) = build_in(Mode::SeatbeltAlone, &site, options, &Reach::Open).unwrap();
+    let (profile, _) = build_in(Mode::SeatbeltAlone, &site, options, &NetworkReach::Open).unwrap();
     let size: usize = profile.definitions().map(|it| it.len()).sum();
     assert!(size < 40_000, "{size}");
 }

@@ -7,7 +7,7 @@ use libc::{EACCES, ENOPROTOOPT, EOPNOTSUPP};
 
 use super::bpf::{Program, allow, hand_over, load_argument, mask, refuse, when, when_any};
 use super::load_socket_type;
-use super::tables::Table;
+use super::tables::CallTable;
 
 /// Of the options at the socket's own level, these choose where packets go.
 const ROUTING_OPTIONS: [i32; 2] = [libc::SO_BINDTODEVICE, libc::SO_BINDTOIFINDEX];
@@ -36,7 +36,7 @@ const HARMLESS_OPTIONS: [(i32, &[i32]); 3] = [
 ];
 
 /// The rules for the loaded call number. It goes on if none applies.
-pub fn filter_calls(table: &Table) -> Program {
+pub fn filter_calls(table: &CallTable) -> Program {
     [
         when(table.connect, hand_over()),
         when(table.listen, refuse(EACCES)),

@@ -11,7 +11,7 @@ use libc::{EACCES, ENOSYS, EPERM};
 
 use crate::sys::process::seccomp;
 use bpf::{Program, allow, load_arch, load_argument, load_number, mask, refuse, when, when_any};
-use tables::{TABLES, Table, X32_BIT};
+use tables::{CallTable, TABLES, X32_BIT};
 
 const SOCKET_TYPE_MASK: u32 = 0xf;
 
@@ -54,7 +54,7 @@ fn filter(sockets: Sockets) -> Program {
     [program, refuse(ENOSYS)].concat()
 }
 
-fn filter_table(table: &Table, sockets: Sockets) -> Program {
+fn filter_table(table: &CallTable, sockets: Sockets) -> Program {
     let mut rules = vec![
         load_number(),
         mask(!X32_BIT),

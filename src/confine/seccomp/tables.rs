@@ -1,6 +1,6 @@
 //! The numbers of the filtered calls, in each system call table that this machine's programs can use.
 
-pub struct Table {
+pub struct CallTable {
     pub audit_arch: u32,
     pub ioctl: &'static [i64],
     /// `add_key`, `request_key` and `keyctl`.
@@ -20,8 +20,8 @@ pub struct Table {
 /// x32 shares the 64-bit table but for this bit, and for its own numbers from 512 on.
 pub const X32_BIT: u32 = 0x4000_0000;
 
-const fn native(audit_arch: u32) -> Table {
-    Table {
+const fn native(audit_arch: u32) -> CallTable {
+    CallTable {
         audit_arch,
         ioctl: &[libc::SYS_ioctl],
         keyring: [libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl],
@@ -37,15 +37,15 @@ const fn native(audit_arch: u32) -> Table {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub const TABLES: &[Table] = &[
-    Table {
+pub const TABLES: &[CallTable] = &[
+    CallTable {
         ioctl: &[libc::SYS_ioctl, 514],
         setsockopt: &[libc::SYS_setsockopt, 541],
         sendmsg: &[libc::SYS_sendmsg, 518],
         other_sends: &[libc::SYS_sendto, libc::SYS_sendmmsg, 538],
         ..native(0xc000_003e)
     },
-    Table {
+    CallTable {
         audit_arch: 0x4000_0003,
         ioctl: &[54],
         keyring: [286, 287, 288],
@@ -61,9 +61,9 @@ pub const TABLES: &[Table] = &[
 ];
 
 #[cfg(target_arch = "aarch64")]
-pub const TABLES: &[Table] = &[
+pub const TABLES: &[CallTable] = &[
     native(0xc000_00b7),
-    Table {
+    CallTable {
         audit_arch: 0x4000_0028,
         ioctl: &[54],
         keyring: [309, 310, 311],
@@ -79,4 +79,4 @@ pub const TABLES: &[Table] = &[
 ];
 
 #[cfg(target_arch = "riscv64")]
-pub const TABLES: &[Table] = &[native(0xc000_00f3)];
+pub const TABLES: &[CallTable] = &[native(0xc000_00f3)];

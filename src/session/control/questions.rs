@@ -40,7 +40,7 @@ pub struct Questions {
 }
 
 /// While one of these lives, questions wait instead of being refused.
-pub struct Watcher(Arc<Questions>);
+pub struct Audience(Arc<Questions>);
 
 impl Questions {
     pub fn new(patience: Duration) -> Self {
@@ -51,9 +51,9 @@ impl Questions {
         }
     }
 
-    pub fn watch(self: &Arc<Self>) -> Watcher {
+    pub fn watch(self: &Arc<Self>) -> Audience {
         self.state.lock().watchers += 1;
-        Watcher(Arc::clone(self))
+        Audience(Arc::clone(self))
     }
 
     pub fn prompts(&self, places: Places) -> Vec<Prompt> {
@@ -155,7 +155,7 @@ impl Approver for Questions {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for Audience {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.watchers -= 1;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Fence;
 use crate::confine::direct::OwnPlaces;
-use crate::confine::seatbelt::{self, Reach, Reports, SeatbeltPlan};
+use crate::confine::seatbelt::{self, NetworkReach, Reports, SeatbeltPlan};
 use crate::gate::Gate;
 use crate::net;
 use crate::session::command::GuardedCommand;
@@ -23,12 +23,12 @@ pub fn build(
     command: &mut GuardedCommand,
 ) -> Result<Box<dyn Fence>> {
     seatbelt::check_system()?;
-    let (mut network, mut proxy) = (Reach::Open, None);
+    let (mut network, mut proxy) = (NetworkReach::Open, None);
     if let Some(plan) = net::Plan::new(&draft.policy) {
         let listeners = proxy.insert(plan.listen_on_host()?);
         command.use_proxy(listeners);
         let forwards = plan.forwards().iter().map(|address| address.port());
-        network = Reach::Ports(forwards.chain([listeners.port()]).collect());
+        network = NetworkReach::Ports(forwards.chain([listeners.port()]).collect());
     }
     let tag = format!("writeward-{}", draft.record.id);
     let plan = SeatbeltPlan::new(&draft.policy, places, draft.record.staged, &network, &tag)?;
