@@ -183,6 +183,23 @@ fn a_device_that_was_looked_for_is_named_with_its_option() {
 }
 
 #[test]
+fn a_socket_that_the_private_tmp_covers_is_named_with_its_option() {
+    let (world, (_keep, dir)) = (World::new(), real_tmp());
+    let _listener = UnixListener::bind(format!("{dir}/db.sock")).unwrap();
+    let (connect, option) = (
+        format!("{CONNECT} {dir}/db.sock"),
+        format!("--socket {dir}/db.sock"),
+    );
+    world.guarded("", &connect).fails().stderr_has(&option);
+    world.guarded("", "false").stderr_lacks(&option);
+    for holding in ["", "--hold"] {
+        world
+            .guarded(&format!("{holding} {option}"), &connect)
+            .succeeds();
+    }
+}
+
+#[test]
 fn a_write_in_a_toolchain_does_not_fail_in_silence() {
     let world = World::new();
     world.write("~/.rustup/toolchains/rustc", "compiler");

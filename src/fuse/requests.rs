@@ -22,7 +22,7 @@ use super::kernel::Kernel;
 use crate::gate::{Attribute, NewMode, Operation, Requester, Stop};
 use crate::mirror::{Call, Found, Lock, LockRequest, Mirror};
 use crate::sys::fs::Stat;
-use crate::sys::fs::lock::{Mode, Range};
+use crate::sys::fs::lock::{LockMode, Range};
 
 pub(super) struct Requests {
     mirror: Arc<Mirror>,
@@ -115,7 +115,7 @@ fn range_lock(
     pid: u32,
 ) -> LockRequest {
     let lock = Lock::Range(Range {
-        mode: Mode::from_raw(mode),
+        mode: LockMode::from_raw(mode),
         start,
         end,
     });
@@ -618,7 +618,7 @@ impl Filesystem for Requests {
                 Ok(Some((found, pid))) => {
                     reply.locked(found.start, found.end, found.mode.raw(), pid)
                 }
-                Ok(None) => reply.locked(start, end, Mode::Unlocked.raw(), 0),
+                Ok(None) => reply.locked(start, end, LockMode::Unlocked.raw(), 0),
                 Err(errno) => reply.error(error(errno)),
             }
         });
@@ -656,7 +656,7 @@ impl Filesystem for Requests {
         wait: bool,
         reply: ReplyEmpty,
     ) {
-        let lock = Lock::WholeFile(Mode::from_raw(mode));
+        let lock = Lock::WholeFile(LockMode::from_raw(mode));
         self.lock(
             request,
             LockRequest {

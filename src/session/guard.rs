@@ -87,6 +87,8 @@ pub struct BlindSpots {
     pub wanted_devices: Vec<PathBuf>,
     /// Those in which the user could write outside.
     pub read_only_lanes: Vec<PathBuf>,
+    /// The host's sockets at which a private lane lets no attempt through.
+    pub covered_sockets: Vec<PathBuf>,
 }
 
 impl Shape {

@@ -297,6 +297,7 @@ impl Enclosure for Rooted {
         let read_only = self.lanes.of_kind(LaneKind::ReadOnly).filter(is_writable);
         BlindSpots {
             wanted_devices: Vec::from_iter(self.veil.take_wanted_devices()),
+            covered_sockets: self.lanes.covered_sockets(),
             read_only_lanes: read_only.map(Path::to_owned).collect(),
         }
     }

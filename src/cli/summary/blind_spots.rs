@@ -1,4 +1,5 @@
-//! Failures that the gate cannot see: a device that the session lacks, and a write in a read-only lane.
+//! Failures that the gate cannot see: a device or a socket that the session lacks, and a write in a
+//! read-only lane.
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -9,13 +10,14 @@ use nix::unistd::{AccessFlags, access};
 use crate::session::Report;
 use crate::text::{home_path, printable, shell_word};
 
-const MAX_NAMED_DEVICES: usize = 4;
+const MAX_NAMED: usize = 4;
 
 pub fn lines(report: &Report, failed: bool) -> Vec<String> {
     let spots = &report.blind_spots;
     let mut lines = Vec::from_iter(spots.wanted_devices.iter().filter_map(|it| device(it)));
-    // The kernel tells nobody of such a write, so a failure with no other cause is the only sign.
+    // The kernel tells nobody of the rest, so a failure with no other cause is the only sign.
     let is_unexplained = failed && report.tally.refused == 0 && lines.is_empty();
+    lines.extend(covered_sockets(report).filter(|_| is_unexplained));
     if is_unexplained && !spots.read_only_lanes.is_empty() {
         let shown = |lane: &PathBuf| home_path(lane, &report.record.home);
         let lanes = Vec::from_iter(spots.read_only_lanes.iter().map(shown)).join(", ");
@@ -25,6 +27,30 @@ pub fn lines(report: &Report, failed: bool) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// Databases listen directly in `/tmp`. Deeper lie the desktop's many sockets, of which only one that
+/// the command names is worth a line.
+fn covered_sockets(report: &Report) -> impl Iterator<Item = String> {
+    let command = report.record.command_line();
+    let may_be_wanted = move |socket: &&PathBuf| {
+        let dir = socket.parent().unwrap_or(socket);
+        (dir == Path::new("/tmp") || command.contains(&printable(socket)))
+            && access(*socket, AccessFlags::W_OK).is_ok()
+    };
+    let sockets = report
+        .blind_spots
+        .covered_sockets
+        .iter()
+        .filter(may_be_wanted);
+    sockets.take(MAX_NAMED).map(|socket| {
+        format!(
+            "the socket {} is not in the session, whose temporary directories are private. \
+             If it was wanted: --socket {}",
+            printable(socket),
+            shell_word(socket)
+        )
+    })
 }
 
 /// Nothing is said of a device that the user could not open outside either.
@@ -38,7 +64,7 @@ fn device(wanted: &Path) -> Option<String> {
     let mut devices = Vec::from_iter(inside.map(|it| it.path()).chain([wanted.to_owned()]));
     devices.retain(is_usable);
     devices.sort();
-    let options = devices.iter().take(MAX_NAMED_DEVICES);
+    let options = devices.iter().take(MAX_NAMED);
     let options = Vec::from_iter(options.map(|it| format!("--device {}", shell_word(it))));
     (!options.is_empty()).then(|| {
         format!(

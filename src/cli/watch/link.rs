@@ -25,12 +25,12 @@ pub enum News {
     Lost(anyhow::Error),
 }
 
-pub struct Link {
+pub struct SessionLine {
     pub orders: Sender<Order>,
     pub news: Receiver<News>,
 }
 
-impl Link {
+impl SessionLine {
     pub fn open(client: Client, repo: PathBuf) -> Self {
         let ((orders, inbox), (outbox, news)) = (channel(), channel());
         std::thread::spawn(move || {

@@ -21,7 +21,7 @@ use super::held::{self, AcceptArgs, DropArgs};
 use crate::audit::Reader;
 use crate::session::control::Client;
 use crate::session::store::Selector;
-use link::Link;
+use link::SessionLine;
 use state::{Decision, State};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ pub fn watch(args: WatchArgs) -> Result<ExitCode> {
         .transpose()?;
 
     restore_terminal_on_signal()?;
-    let link = client.map(|client| Link::open(client, session.repo.clone()));
+    let link = client.map(|client| SessionLine::open(client, session.repo.clone()));
     let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
     let outcome = show(
         &mut terminal,
@@ -80,7 +80,7 @@ fn show(
     terminal: &mut DefaultTerminal,
     mut state: State,
     mut reader: Reader,
-    link: Option<&Link>,
+    link: Option<&SessionLine>,
 ) -> Result<()> {
     let zone = TimeZone::system();
     // By its first answer the session counts this as a watcher. A suspended one gives none.

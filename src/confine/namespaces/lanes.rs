@@ -166,6 +166,21 @@ impl Lanes {
         self.private().last()
     }
 
+    /// The host's sockets that a private lane covers, so that the mirror sees no attempt on them.
+    pub fn covered_sockets(&self) -> Vec<PathBuf> {
+        let is_covered = |socket: &PathBuf| {
+            let lane = self.all.iter().rfind(|lane| socket.starts_with(&lane.path));
+            lane.is_some_and(|it| {
+                it.kind == LaneKind::Private && Some(&*it.path) != self.shown_through
+            })
+        };
+        let mut sockets = vetting::bound_sockets();
+        sockets.retain(is_covered);
+        sockets.sort();
+        sockets.dedup();
+        sockets
+    }
+
     pub fn of_kind(&self, kind: LaneKind) -> impl Iterator<Item = &Path> {
         let lanes = self.all.iter().filter(move |lane| lane.kind == kind);
         lanes.map(|lane| lane.path.as_path())

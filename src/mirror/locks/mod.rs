@@ -19,7 +19,7 @@ use super::tree::Tree;
 use super::workers::run_apart;
 use super::{HandleId, NodeId};
 use crate::disk::Disk;
-use crate::sys::fs::lock::{self, Mode, Range};
+use crate::sys::fs::lock::{self, LockMode, Range};
 use crate::sys::fs::{self, Identity};
 use table::{Asker, FileLocks};
 
@@ -31,7 +31,7 @@ const RELEASE_LAG: Duration = Duration::from_millis(30);
 #[derive(Clone, Copy, Debug)]
 pub enum Lock {
     /// `flock`
-    WholeFile(Mode),
+    WholeFile(LockMode),
     /// `fcntl`
     Range(Range),
 }
@@ -81,7 +81,7 @@ impl Locks {
             && self.are_held_on(real.identity)
         {
             if owner.is_none() {
-                let _ = lock::whole_file(&handle.backing.read().file, Mode::Unlocked);
+                let _ = lock::whole_file(&handle.backing.read().file, LockMode::Unlocked);
             }
             self.with_file(real.identity, |locks| locks.release(handle.id, owner));
             self.changed.notify_all();
@@ -136,7 +136,7 @@ impl Locks {
         match self.with_range_locks(request, |locks, asker| locks.conflict(asker, range)) {
             Err(Errno::EAGAIN) => Ok(Some((
                 Range {
-                    mode: Mode::Exclusive,
+                    mode: LockMode::Exclusive,
                     ..range
                 },
                 0,
@@ -190,7 +190,7 @@ impl Locks {
                 (range.mode, handle.flushes)
             }
         };
-        if mode == Mode::Unlocked {
+        if mode == LockMode::Unlocked {
             self.changed.notify_all();
             return Ok(Stale::new());
         }

@@ -8,13 +8,13 @@ use nix::fcntl::OFlag;
 use rustc_hash::FxHashMap;
 
 use crate::mirror::HandleId;
-use crate::sys::fs::lock::{self, Mode, Range};
+use crate::sys::fs::lock::{self, LockMode, Range};
 use crate::sys::fs::{self, errno};
 
 /// Every SQLite connection to a WAL database holds a shared lock on this byte of its `-shm` file,
 /// and one that finds it locked exclusively reports the database as busy.
 const SQLITE_PRESENCE: Range = Range {
-    mode: Mode::Exclusive,
+    mode: LockMode::Exclusive,
     start: 128,
     end: 128,
 };
@@ -70,7 +70,7 @@ impl FileLocks {
     }
 
     pub fn set(&mut self, asker: &Asker, range: Range) -> Result<()> {
-        if range.mode == Mode::Unlocked && !self.owners.contains_key(&asker.owner) {
+        if range.mode == LockMode::Unlocked && !self.owners.contains_key(&asker.owner) {
             return Ok(());
         }
         lock::set(&self.holder(asker)?.file, range)
@@ -83,7 +83,7 @@ impl FileLocks {
         // The kernel names no process for a descriptor's lock. Its holder is the one that it does not hinder.
         let is_holder = |holder: &&Holder| {
             let probe = Range {
-                mode: Mode::Exclusive,
+                mode: LockMode::Exclusive,
                 ..found
             };
             lock::conflict(&holder.file, probe)

@@ -15,7 +15,7 @@ use rustc_hash::FxBuildHasher;
 use super::Store;
 use crate::changes::Places;
 use crate::session::control::is_stopped;
-use crate::sys::fs::lock::{self, Mode, Range};
+use crate::sys::fs::lock::{self, LockMode, Range};
 use crate::text::printable;
 
 const FILE: &str = "changing.lock";
@@ -84,9 +84,9 @@ fn try_take(path: &Path, own: &[PathBuf]) -> io::Result<Result<Exclusion, u32>> 
         let is_own = own.iter().any(|it| it == directory);
         let range = Range {
             mode: if is_own {
-                Mode::Exclusive
+                LockMode::Exclusive
             } else {
-                Mode::Shared
+                LockMode::Shared
             },
             start,
             end: start + u64::from(std::process::id()),

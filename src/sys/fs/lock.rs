@@ -7,13 +7,13 @@ use nix::Result;
 use nix::errno::Errno;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum LockMode {
     Shared,
     Exclusive,
     Unlocked,
 }
 
-impl Mode {
+impl LockMode {
     pub fn from_raw(raw: i32) -> Self {
         let known = [Self::Shared, Self::Exclusive];
         known
@@ -35,7 +35,7 @@ impl Mode {
 /// A lock on the bytes from `start` to `end`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
-    pub mode: Mode,
+    pub mode: LockMode,
     pub start: u64,
     pub end: u64,
 }
@@ -51,21 +51,24 @@ pub fn set(file: &File, range: Range) -> Result<()> {
 /// A lock that stands in the way of `range`, and its process if it has one.
 pub fn conflict(file: &File, range: Range) -> Result<Option<(Range, Option<u32>)>> {
     let found = control(file, libc::F_OFD_GETLK, range)?;
-    let (mode, start) = (Mode::from_raw(found.l_type.into()), found.l_start as u64);
+    let (mode, start) = (
+        LockMode::from_raw(found.l_type.into()),
+        found.l_start as u64,
+    );
     let end = match found.l_len {
         0 => UNBOUNDED,
         length => start + length as u64 - 1,
     };
-    Ok((mode != Mode::Unlocked)
+    Ok((mode != LockMode::Unlocked)
         .then_some((Range { mode, start, end }, found.l_pid.try_into().ok())))
 }
 
 /// `flock`. `EAGAIN` means that someone else holds it.
-pub fn whole_file(file: &File, mode: Mode) -> Result<()> {
+pub fn whole_file(file: &File, mode: LockMode) -> Result<()> {
     let operation = match mode {
-        Mode::Shared => libc::LOCK_SH,
-        Mode::Exclusive => libc::LOCK_EX,
-        Mode::Unlocked => libc::LOCK_UN,
+        LockMode::Shared => libc::LOCK_SH,
+        LockMode::Exclusive => libc::LOCK_EX,
+        LockMode::Unlocked => libc::LOCK_UN,
     };
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::flock(file.as_raw_fd(), operation | libc::LOCK_NB) }).map(drop)
