@@ -1,7 +1,7 @@
 //! Dependencies between the crate's modules point one way, as docs/development/architecture.md draws them.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Each module, and those directly beneath it. It may use all that these may use.
 const ARROWS: &[(&str, &[&str])] = &[
@@ -78,4 +78,40 @@ fn no_module_uses_one_above_or_beside_it() {
         }
     }
     assert!(uses > 100, "only {uses} uses were found");
+}
+
+/// The files at or beneath `path`, with their text.
+fn sources(path: &Path) -> Vec<(PathBuf, String)> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries
+            .flat_map(|it| sources(&it.unwrap().path()))
+            .collect(),
+        Err(_) => vec![(path.to_owned(), fs::read_to_string(path).unwrap())],
+    }
+}
+
+#[test]
+fn judging_touches_no_disk_and_keeps_no_state() {
+    let impure = [
+        "std::fs",
+        "std::env",
+        "sys::",
+        "canonicalize",
+        "metadata()",
+        ".exists()",
+        ".is_dir()",
+        ".is_file()",
+        ".is_symlink()",
+        "Mutex",
+        "RwLock",
+        "Atomic",
+        "tempfile::",
+    ];
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let files = [sources(&src.join("policy")), sources(&src.join("protect"))].concat();
+    assert!(files.len() > 20, "only {} files were found", files.len());
+    for (path, source) in files {
+        let found = impure.iter().find(|word| source.contains(*word));
+        assert_eq!(found, None, "in {}", path.display());
+    }
 }

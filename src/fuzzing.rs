@@ -11,9 +11,12 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use crate::address::BaseUrl;
+use crate::advice::Adviser;
 use crate::audit::{Places, Reader};
 use crate::git_index;
-use crate::policy::{self, Act, Flags, Launch, Net, Outcome, Policy, Vetting};
+use crate::load::{Flags, Launch, OnDisk};
+use crate::policy::{Act, Net, Outcome, Policy, Vetting};
+use crate::protect;
 use crate::text::{printable, shell_word, steers_terminal, write_json};
 
 static DEFAULT: LazyLock<Policy> = LazyLock::new(|| load(Flags::default()).unwrap());
@@ -39,7 +42,7 @@ pub fn run(input: &[u8]) {
 }
 
 fn load(flags: Flags) -> anyhow::Result<Policy> {
-    policy::load(&Launch {
+    crate::load::load(&Launch {
         flags,
         ..Launch::default()
     })
@@ -78,7 +81,7 @@ fn repo_file_never_widens(name: &str, contents: &[u8]) {
         home.join("x"),
     ] {
         assert_eq!(
-            policy.judge(&path, Act::Modify).outcome,
+            policy.foresee(&path, Act::Modify).outcome,
             Outcome::Deny,
             "{path:?}"
         );
@@ -88,7 +91,7 @@ fn repo_file_never_widens(name: &str, contents: &[u8]) {
     assert!(policy.devices().is_empty() && policy.published_ports().is_empty());
     assert!(policy.hiding(&home.join("x")).is_some());
     assert!(policy.sockets().is_empty() && policy.fast_dirs().is_empty());
-    assert_inert(&(policy.brief() + &policy.warnings().concat()));
+    assert_inert(&(Adviser::ahead(&policy).brief() + &policy.warnings().concat()));
 }
 
 /// A pattern, a newline and a path. No grant lifts the hiding of credentials.
@@ -101,17 +104,24 @@ fn pattern(input: &[u8]) {
         Ok(policy) => policy,
         Err(error) => return assert_inert(&format!("{error:#}")),
     };
-    assert_inert(&policy.explain(&policy.home().join(name), None));
+    assert_inert(&Adviser::ahead(&policy).explain(&policy.home().join(name), None));
     let key = policy.home().join(".ssh/id_rsa");
-    assert_eq!(policy.judge(&key, Act::Modify).outcome, Outcome::Deny);
+    assert_eq!(policy.foresee(&key, Act::Modify).outcome, Outcome::Deny);
 }
 
 /// Git itself finds no command in a config that was accepted.
 fn git_config(input: &[u8]) {
     let path = DEFAULT.repo().join(".git/config");
-    match DEFAULT.vet(Vetting::GitConfig, &path, Some(b""), input) {
+    match protect::vet(
+        &DEFAULT,
+        &OnDisk,
+        Vetting::GitConfig,
+        &path,
+        Some(b""),
+        input,
+    ) {
         Err(why) => assert_inert(&why),
-        Ok(())
+        Ok(_)
             if input
                 .to_ascii_lowercase()
                 .windows(5)
@@ -122,7 +132,7 @@ fn git_config(input: &[u8]) {
                 .arg(file_with("config", input));
             assert!(!git.arg("core.pager").output().unwrap().status.success());
         }
-        Ok(()) => {}
+        Ok(_) => {}
     }
 }
 
@@ -137,7 +147,8 @@ fn vetted(input: &[u8]) {
         (Vetting::RebaseTodo, ".git/rebase-merge/git-rebase-todo"),
         (Vetting::ClaudeState, ".claude.json"),
     ] {
-        if let Err(why) = DEFAULT.vet(how, &DEFAULT.repo().join(name), old, new) {
+        if let Err(why) = protect::vet(&DEFAULT, &OnDisk, how, &DEFAULT.repo().join(name), old, new)
+        {
             assert_inert(&why);
         }
     }
@@ -210,8 +221,8 @@ fn name(input: &[u8]) {
     let path = DEFAULT.home().join("notes").join(name);
     let policy = DEFAULT.with_grant(DEFAULT.pattern_for(&path), DEFAULT.repo());
     let covers = |policy: Policy| {
-        let verdict = policy.judge(&path, Act::Modify);
-        !verdict.rule.text.starts_with(policy::OUTSIDE_WRITE_SET)
+        let verdict = policy.foresee(&path, Act::Modify);
+        !verdict.rule.cause.is_outside_write_set()
     };
     assert!(policy.is_err() || policy.is_ok_and(covers), "{path:?}");
 }

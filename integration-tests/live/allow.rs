@@ -290,3 +290,29 @@ signal.pause()
     session.end().succeeds();
     session.finish();
 }
+
+#[test]
+fn a_built_in_protection_is_lifted_only_when_the_flag_asks() {
+    let world = World::new();
+    let mut session = world.session("");
+    let change = "echo x >> .envrc";
+    world
+        .sh("writeward allow .envrc")
+        .exits(125)
+        .stderr_has("allow --unprotect");
+    session.sh(change).fails();
+    assert!(!world.exists(".envrc"));
+    world
+        .sh("writeward allow --unprotect --save .envrc")
+        .succeeds();
+    session.sh(change).succeeds();
+    session.sh("echo x > src/.envrc").fails();
+    world.sh("writeward revoke .envrc").succeeds();
+    session.sh(change).fails();
+    world
+        .sh(&format!("writeward allow --unprotect {USER_POLICY}"))
+        .exits(125);
+    session.finish();
+    world.guarded("", change).succeeds();
+    assert_eq!(world.read(".envrc"), "x\nx\n");
+}

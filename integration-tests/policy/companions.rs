@@ -1,6 +1,25 @@
-//! Git LFS, Jujutsu and cargo work in every mode, and a refused git says how to clean up.
+//! Git LFS and cargo work in every mode, and a refused git says how to clean up.
 
 use crate::fixture::*;
+
+#[test]
+fn lfs_shows_a_changed_file_where_gits_state_is_closed() {
+    let world = World::new();
+    world.given(
+        "git lfs install; git lfs track '*.bin'; echo one > a.bin; git add .; git commit -qm lfs
+        echo two > a.bin",
+    );
+    let before = world.snapshot(".git/lfs");
+    for session in ["review", "run --write src", "run --read-only"] {
+        world
+            .sh(&format!(
+                "writeward {session} --fail-on-deny -- sh -c 'git diff && git status -s'"
+            ))
+            .succeeds()
+            .stdout_has("+oid sha256:");
+        before.assert_same(&world.snapshot(".git/lfs"));
+    }
+}
 
 #[test]
 fn a_granted_directory_can_be_made_as_cargo_makes_it() {

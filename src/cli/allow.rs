@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::policy::{self, Flags, Launch};
+use crate::load::{Flags, Launch, load};
 use crate::session::control::{self, Client};
 use crate::session::store::{Record, Selector};
 use crate::text::printable;
@@ -16,10 +16,15 @@ use crate::text::printable;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   writeward allow '~/notes'
+  writeward allow --unprotect .vscode/settings.json
   writeward allow --save ../sibling-repo/docs")]
 pub struct AllowArgs {
     /// What to make writable, as for --write. It only adds, and cannot beat a restriction
     pattern: OsString,
+
+    /// Also lift built-in protection and hiding there, as `run --unprotect` does
+    #[arg(long)]
+    unprotect: bool,
 
     /// Also keep the grant in your policy file, for this repo only. Needs no running session
     #[arg(long)]
@@ -48,7 +53,11 @@ pub fn allow(args: AllowArgs) -> Result<ExitCode> {
         return save_only(&args, &cwd);
     }
     let session = args.selector.for_live()?;
-    let message = Client::connect(&session)?.allow(&args.pattern, &cwd, args.save)?;
+    let mut client = Client::connect(&session)?;
+    let message = match args.unprotect {
+        true => client.unprotect(&args.pattern, &cwd, args.save)?,
+        false => client.allow(&args.pattern, &cwd, args.save)?,
+    };
     report(&format!("session {}: {message}", session.id))
 }
 
@@ -79,13 +88,13 @@ fn save_only(args: &AllowArgs, cwd: &Path) -> Result<ExitCode> {
         repo: args.selector.repo.clone(),
         ..Flags::default()
     };
-    let policy = policy::load(&Launch {
+    let policy = load(&Launch {
         flags,
         ..Launch::default()
     })?;
     // A grant that a restriction overrules is not worth keeping.
-    policy.with_grant(&args.pattern, cwd)?;
-    let file = policy.save_grant(&args.pattern, cwd)?;
+    policy.widened(&args.pattern, cwd, args.unprotect)?;
+    let file = policy.save_widening(&args.pattern, cwd, args.unprotect)?;
     report(&format!(
         "no session is running; saved the grant for this repo in {}",
         printable(file)

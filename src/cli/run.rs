@@ -10,7 +10,8 @@ use anyhow::Result;
 
 use super::summary;
 use crate::confine::Mode;
-use crate::policy::{Flags, Net};
+use crate::load::Flags;
+use crate::policy::Net;
 use crate::session::store::Kind;
 use crate::session::{self, Ending, Report, SessionRequest, Start};
 use crate::sys::process::signals;

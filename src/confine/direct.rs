@@ -7,7 +7,9 @@ use anyhow::{Result, anyhow};
 
 use super::Mode;
 use super::remedy::REMEDY;
-use crate::policy::{Act, Clause, Effect, Outcome, Pattern, Policy, Segment};
+use crate::policy::fold::fold;
+use crate::policy::pattern::components;
+use crate::policy::{Act, Clause, Effect, Outcome, Pattern, Policy};
 use crate::text::printable;
 
 /// The session's own places, which the command may use whatever the policy says.
@@ -100,16 +102,9 @@ pub fn reaches_into(pattern: &Pattern, dir: &Path) -> bool {
     let Ok(below) = dir.strip_prefix(&pattern.root) else {
         return false;
     };
-    let mut segments = pattern.rest.iter();
-    below.iter().all(|name| match segments.clone().next() {
-        None => false,
-        Some(Segment::AnyDepth) => true,
-        Some(Segment::Glob(_)) => segments.next().is_some(),
-        Some(Segment::Name(wanted)) => {
-            segments.next();
-            name.as_encoded_bytes().eq_ignore_ascii_case(wanted)
-        }
-    })
+    let folded = fold(below.as_os_str().as_encoded_bytes());
+    let names: Vec<&[u8]> = components(&folded).collect();
+    !pattern.walk(&names, true).open.is_empty()
 }
 
 /// The error for a rule that the user set and `mode` cannot enforce.
@@ -176,6 +171,7 @@ pub fn check_options(policy: &Policy, places: &OwnPlaces, staged: bool) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::policy::Segment;
 
     #[test]
     fn a_pattern_reaches_only_where_it_could_match() {
@@ -186,10 +182,11 @@ mod tests {
             (vec![], "/h", true),
             (vec![], "/h/a", false),
             (vec![], "/other", false),
-            (vec![glob()], "/h/a", true),
-            (vec![glob()], "/h/a/b", false),
-            (vec![glob(), name("x")], "/h/a/x", true),
-            (vec![glob(), name("x")], "/h/a/y", false),
+            (vec![glob()], "/h/a.pem", true),
+            (vec![glob()], "/h/a", false),
+            (vec![glob()], "/h/a.pem/b", false),
+            (vec![glob(), name("x")], "/h/a.pem/X", true),
+            (vec![glob(), name("x")], "/h/a.pem/y", false),
             (vec![Segment::AnyDepth, glob()], "/h/a/b/c", true),
         ] {
             let root = "/h".into();

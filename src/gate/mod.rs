@@ -30,7 +30,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use crate::advice::Adviser;
 use crate::audit::{Caller, Callers, Event, Log, Op};
 use crate::journal::{Effect, Journal};
-use crate::policy::{Holding, Policy, Rule};
+use crate::policy::{Act, Holding, Policy, Rule};
 use denial::{Denial, Halt};
 use facts::{SessionFacts, Surveyed};
 use holds::LayerTerms;
@@ -310,9 +310,9 @@ impl Gate {
 
     fn refuse(&self, attempt: Attempt, denial: &Denial) -> Errno {
         let policy = self.policy();
-        let remedy = denial
-            .rule
-            .map(|rule| Adviser::new(&policy, &self.facts()).remedy(&denial.path, rule));
+        let act = act_of(attempt.op);
+        let remedy = (denial.rule)
+            .map(|rule| Adviser::new(&policy, &self.facts()).remedy_for(act, &denial.path, rule));
         self.record(&Event {
             // Tools answer EXDEV by copying, so nothing has gone wrong for them.
             expected: denial.errno == Errno::EXDEV || policy.expects(&denial.path),
@@ -326,6 +326,16 @@ impl Gate {
     fn record(&self, event: &Event) -> bool {
         self.log.append(event).is_ok()
     }
+}
+
+/// The act that stands for `op` in advice, unless it changes nothing.
+fn act_of(op: Op) -> Option<Act> {
+    op.is_change().then_some(match op {
+        Op::Symlink => Act::PlaceSpecial,
+        Op::Mkdir => Act::PlaceDirectory,
+        Op::Create | Op::Rename | Op::Link | Op::Mknod => Act::PlaceFile,
+        _ => Act::Modify,
+    })
 }
 
 impl<'a> Attempt<'a> {

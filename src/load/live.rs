@@ -16,6 +16,7 @@ const MAX_LIVE_CHANGES: usize = 1000;
 
 impl Policy {
     /// This policy with one more grant. Fails if a stronger rule would leave it without effect.
+    #[cfg(any(test, fuzzing))]
     pub fn with_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<Policy> {
         self.widened(pattern.as_ref(), cwd, false)
     }

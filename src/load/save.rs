@@ -14,6 +14,7 @@ use crate::text::shell_word;
 
 impl Policy {
     /// Adds `pattern` to the user's policy, for this repo only. Returns that file.
+    #[cfg(test)]
     pub fn save_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<PathBuf> {
         self.save_widening(pattern.as_ref(), cwd, false)
     }

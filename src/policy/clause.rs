@@ -122,7 +122,6 @@ impl Effect {
         }
     }
 
-    #[allow(dead_code, reason = "the backends are about to match it")]
     pub fn duty(self) -> Duty {
         use Effect::*;
         let closed = |hidden, own| Duty::Close { hidden, own };

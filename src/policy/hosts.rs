@@ -15,8 +15,9 @@ static OPEN: LazyLock<Rule> = LazyLock::new(|| Rule::fixed(Cause::WriteSet, "the
 static UNLISTED: LazyLock<Rule> =
     LazyLock::new(|| Rule::fixed(Cause::OutsideWriteSet, "not a listed host"));
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Net {
+    #[default]
     Open,
     Closed(Vec<HostRule>),
 }

@@ -21,6 +21,8 @@ pub mod pattern;
 mod reading;
 pub mod scratch;
 pub mod symlinks;
+#[cfg(test)]
+mod tests;
 pub mod trie;
 mod verdict;
 
@@ -30,9 +32,7 @@ use std::sync::Arc;
 
 use crate::shield::Shield;
 
-#[allow(unused_imports, reason = "the backends are about to match it")]
-pub use clause::Duty;
-pub use clause::{Clause, Effect};
+pub use clause::{Clause, Duty, Effect};
 pub use environment::VariableRules;
 pub use facts::{Claim, Evidence, Facts, MAX_FACT_BYTES, Presence, Sighting};
 pub use former::*;
@@ -57,6 +57,7 @@ pub struct Policy {
 pub type Protection = fn(&Policy, &Evidence, &Subject, &Hits, Act) -> Option<Verdict<'static>>;
 
 /// The part of a policy that a live grant leaves as it is.
+#[derive(Default)]
 pub struct Setup {
     pub places: Landmarks,
     /// Those of the working directories, shared and per worktree.

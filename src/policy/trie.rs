@@ -21,21 +21,21 @@ pub enum Relation {
 
 /// A pattern's class and its number. Of the patterns of one class, the first stands for all that
 /// end in one place, and the last for all that pass through one.
-pub type Mark = (u8, u32);
+pub type PatternTag = (u8, u32);
 
 pub struct Trie {
-    nodes: Vec<Node>,
+    nodes: Vec<TrieNode>,
 }
 
 #[derive(Default)]
-struct Node {
+struct TrieNode {
     names: FxHashMap<Box<[u8]>, u32>,
     globs: Option<Box<GlobTable>>,
     any_depth: Option<u32>,
     /// Whether this node is a `**`, which stays active for the rest of the path.
     spans: bool,
-    ends: SmallVec<[Mark; 2]>,
-    passes: SmallVec<[Mark; 2]>,
+    ends: SmallVec<[PatternTag; 2]>,
+    passes: SmallVec<[PatternTag; 2]>,
 }
 
 type Active = SmallVec<[u32; 16]>;
@@ -43,12 +43,17 @@ type Active = SmallVec<[u32; 16]>;
 impl Trie {
     pub fn new() -> Trie {
         Trie {
-            nodes: vec![Node::default()],
+            nodes: vec![TrieNode::default()],
         }
     }
 
     /// Adds `pattern`, with each of its names and globs put through `spell`.
-    pub fn insert(&mut self, pattern: &Pattern, mark: Mark, spell: impl Fn(&[u8]) -> Box<[u8]>) {
+    pub fn insert(
+        &mut self,
+        pattern: &Pattern,
+        mark: PatternTag,
+        spell: impl Fn(&[u8]) -> Box<[u8]>,
+    ) {
         let root = components(pattern.root.as_os_str().as_bytes());
         let root = root.map(|name| Segment::Name(spell(name)));
         let rest = pattern.rest.iter().map(|segment| match segment {
@@ -73,9 +78,9 @@ impl Trie {
                 Segment::AnyDepth => *node.any_depth.get_or_insert(vacant),
             };
             if at == vacant {
-                self.nodes.push(Node {
+                self.nodes.push(TrieNode {
                     spans,
-                    ..Node::default()
+                    ..TrieNode::default()
                 });
             }
         }
@@ -86,7 +91,7 @@ impl Trie {
     }
 
     /// Reports every relation of the path `names` to a pattern, shallowest first.
-    pub fn walk(&self, names: &[&[u8]], mut report: impl FnMut(Mark, Relation)) {
+    pub fn walk(&self, names: &[&[u8]], mut report: impl FnMut(PatternTag, Relation)) {
         let mut active: Active = smallvec![];
         self.enter(0, &mut active);
         for &mark in &self.nodes[0].ends {

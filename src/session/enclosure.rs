@@ -11,6 +11,7 @@ use super::control::{self, Channel};
 use super::guard::{BlindSpots, Draft, Guard, Shape};
 use super::link::Link;
 use super::stdio::Stdio;
+use crate::advice::Adviser;
 use crate::text::printable;
 
 const BRIEF_VARIABLE: &str = "WRITEWARD_BRIEF";
@@ -44,7 +45,7 @@ impl SessionFiles {
         let brief = dir.join("brief.md");
         let write = || -> io::Result<()> {
             fs::create_dir(&dir)?;
-            fs::write(&brief, draft.policy.brief())
+            fs::write(&brief, Adviser::ahead(&draft.policy).brief())
         };
         write().with_context(|| format!("cannot write {}", printable(&brief)))?;
         let channel = Channel::create(&draft.record)?;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use lru::LruCache;
 
+use crate::advice::Needs;
 use crate::audit::{Op, Record};
-use crate::policy::{Needs, OUTSIDE_WRITE_SET};
+use crate::policy::OUTSIDE_WRITE_SET;
 
 /// More than any terminal has rows.
 const FEED_LENGTH: usize = 300;

@@ -7,9 +7,10 @@ use ratatui::crossterm::event::KeyCode;
 
 use super::activity::{Activity, Refusal};
 use super::link::{News, Order};
+use crate::advice::GRANT_THE_FILE_INSTEAD;
 use crate::audit::sentence;
 use crate::cli::output::Tone;
-use crate::policy::{GRANT_THE_FILE_INSTEAD, Pattern};
+use crate::policy::Pattern;
 use crate::session::control::{Choice, Prompt};
 use crate::session::store::Record;
 

@@ -79,7 +79,7 @@ fn ensure_unrestricted(policy: &Policy, path: &Path, directory: bool) -> Result<
         true => Act::Metadata { directory },
         false => Act::Modify,
     };
-    let verdict = policy.judge(path, act);
+    let verdict = policy.foresee(path, act);
     if verdict.outcome != Outcome::Allow {
         bail!("it holds {} ({})", printable(path), verdict.rule.text);
     }

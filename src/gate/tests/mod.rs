@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::*;
 use crate::audit::{Reader, Record};
 use crate::journal::{self, Entry};
-use crate::policy::Site;
+use crate::load::Site;
 use crate::sys::fs::{Kind, RenameMode, errno, stat};
 
 const PLAIN: NewMode = NewMode {

@@ -3,6 +3,7 @@
 mod bare;
 mod builtin;
 mod claude;
+mod companions;
 mod git;
 mod holding;
 mod layers;

@@ -12,5 +12,3 @@ mod vet;
 
 pub use pointer::pointer_target;
 pub(super) use rebase::vet_rebase_todo;
-#[allow(unused_imports, reason = "the held layer is about to call it")]
-pub use vet::is_ambiguous;

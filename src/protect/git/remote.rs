@@ -13,7 +13,7 @@ use crate::policy::pattern::expand;
 use crate::protect::Protector;
 
 #[derive(Debug, PartialEq, Eq)]
-enum Reach {
+enum RemoteEnd {
     AnotherMachine,
     /// Relative to the checkout, or to `~`.
     Path(PathBuf),
@@ -33,9 +33,9 @@ impl Protector<'_> {
         rewritten
             .chain([address.to_vec()])
             .all(|address| match reach(&address) {
-                Reach::AnotherMachine => true,
-                Reach::Path(path) => self.is_harmless_path(&path, git_dir),
-                Reach::Unknown => false,
+                RemoteEnd::AnotherMachine => true,
+                RemoteEnd::Path(path) => self.is_harmless_path(&path, git_dir),
+                RemoteEnd::Unknown => false,
             })
     }
 
@@ -76,13 +76,13 @@ impl Protector<'_> {
     }
 }
 
-fn reach(address: &[u8]) -> Reach {
+fn reach(address: &[u8]) -> RemoteEnd {
     let scheme_length = (address.iter())
         .position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(byte))
         .unwrap_or(address.len());
     let (scheme, rest) = address.split_at(scheme_length);
     if address.starts_with(b"-") || rest.starts_with(b"::") {
-        return Reach::Unknown;
+        return RemoteEnd::Unknown;
     }
     let Some(url) = rest.strip_prefix(b"://") else {
         return match split_host(address, b':') {
@@ -92,7 +92,7 @@ fn reach(address: &[u8]) -> Reach {
     };
     let url: Vec<u8> = percent_decode(url).collect();
     match (scheme, split_host(&url, b'/')) {
-        (b"http" | b"https" | b"ftp" | b"ftps" | b"git", _) => Reach::AnotherMachine,
+        (b"http" | b"https" | b"ftp" | b"ftps" | b"git", _) => RemoteEnd::AnotherMachine,
         // Git ignores the host, whatever it is.
         (b"file", Some((_, path))) => local(path),
         (b"ssh" | b"git+ssh" | b"ssh+git", Some((host, [b'/', path @ ..])))
@@ -101,7 +101,7 @@ fn reach(address: &[u8]) -> Reach {
             over_ssh(host, path)
         }
         (b"ssh" | b"git+ssh" | b"ssh+git", Some((host, path))) => over_ssh(host, path),
-        _ => Reach::Unknown,
+        _ => RemoteEnd::Unknown,
     }
 }
 
@@ -119,17 +119,17 @@ fn split_host(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
     Some(text.split_at(from + at))
 }
 
-fn local(path: &[u8]) -> Reach {
+fn local(path: &[u8]) -> RemoteEnd {
     match path {
         // Another user's home, or this one's by name.
-        [b'~', next, ..] if *next != b'/' => Reach::Unknown,
-        _ => Reach::Path(OsStr::from_bytes(path).into()),
+        [b'~', next, ..] if *next != b'/' => RemoteEnd::Unknown,
+        _ => RemoteEnd::Path(OsStr::from_bytes(path).into()),
     }
 }
 
-fn over_ssh(authority: &[u8], path: &[u8]) -> Reach {
+fn over_ssh(authority: &[u8], path: &[u8]) -> RemoteEnd {
     match path.first() {
-        _ if !is_this_machine(&String::from_utf8_lossy(authority)) => Reach::AnotherMachine,
+        _ if !is_this_machine(&String::from_utf8_lossy(authority)) => RemoteEnd::AnotherMachine,
         Some(b'/' | b'~') => local(path),
         _ => local(&[b"~/", path].concat()),
     }
@@ -177,7 +177,7 @@ mod tests {
         ] {
             assert_eq!(
                 reach(address.as_bytes()),
-                Reach::Path(path.into()),
+                RemoteEnd::Path(path.into()),
                 "{address}"
             );
         }
@@ -189,7 +189,7 @@ mod tests {
         ] {
             assert_eq!(
                 reach(address.as_bytes()),
-                Reach::AnotherMachine,
+                RemoteEnd::AnotherMachine,
                 "{address}"
             );
         }
@@ -201,7 +201,7 @@ mod tests {
             "-oProxyCommand=x",
             "file://a",
         ] {
-            assert_eq!(reach(address.as_bytes()), Reach::Unknown, "{address}");
+            assert_eq!(reach(address.as_bytes()), RemoteEnd::Unknown, "{address}");
         }
     }
 }

@@ -75,6 +75,15 @@ impl Client {
         })
     }
 
+    /// The same as `allow`, with built-in protection lifted there too.
+    pub fn unprotect(&mut self, pattern: &OsStr, cwd: &Path, save: bool) -> Result<String> {
+        self.request(&Request::Unprotect {
+            pattern: pattern.into(),
+            cwd: cwd.into(),
+            save,
+        })
+    }
+
     /// Takes a grant back. Returns what to tell the user.
     pub fn revoke(&mut self, pattern: &OsStr, cwd: &Path) -> Result<String> {
         self.request(&Request::Revoke {

@@ -6,13 +6,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
+use crate::advice::Ungated;
 use crate::audit::{Caller, Event, Op};
 use crate::gate::Gate;
-use crate::policy::{Policy, Ungated};
+use crate::policy::Policy;
 use crate::text::{printable, shell_word, short_path};
 
 /// Says why the gate does not judge a path, or `None` if it does.
 pub type Lanes = Arc<dyn Fn(&Path) -> Option<Ungated> + Send + Sync>;
+
+/// What a grant does besides.
+#[derive(Clone, Copy)]
+pub struct Widening {
+    pub unprotect: bool,
+    pub save: bool,
+}
 
 pub struct Grants {
     gate: Arc<Gate>,
@@ -28,14 +36,19 @@ impl Grants {
         &self,
         pattern: &OsStr,
         cwd: &Path,
-        save: bool,
+        Widening { unprotect, save }: Widening,
         person: &Caller,
     ) -> Result<String> {
         let policy = self.gate.policy();
         let path = self.locate(&policy, pattern, cwd)?;
         self.gate.update_policy(|current| {
-            let wider = current.with_grant(pattern, cwd)?;
-            self.record(Op::Allow, pattern, &path, person)
+            let wider = current.widened(pattern, cwd, unprotect)?;
+            let command = if unprotect {
+                "allow --unprotect"
+            } else {
+                "allow"
+            };
+            self.record((Op::Allow, command), pattern, &path, person)
                 .context("nothing was allowed")?;
             Ok(wider)
         })?;
@@ -45,7 +58,7 @@ impl Grants {
         );
         if save {
             let file = policy
-                .save_grant(pattern, cwd)
+                .save_widening(pattern, cwd, unprotect)
                 .context("allowed for this session only")?;
             message += &format!(", and saved it for this repo in {}", printable(file));
         }
@@ -58,7 +71,7 @@ impl Grants {
         // Narrowing does not wait for the log, which may be full.
         self.gate
             .update_policy(|current| current.without_grant(pattern, cwd))?;
-        self.record(Op::Revoke, pattern, &path, person)
+        self.record((Op::Revoke, "revoke"), pattern, &path, person)
             .context("revoked, but not logged")?;
         let short = |path| short_path(path, policy.repo(), policy.home());
         let mut message = format!("revoked {}", short(&path));
@@ -86,14 +99,20 @@ impl Grants {
         Ok(path)
     }
 
-    fn record(&self, op: Op, pattern: &OsStr, path: &Path, person: &Caller) -> std::io::Result<()> {
+    fn record(
+        &self,
+        (op, command): (Op, &str),
+        pattern: &OsStr,
+        path: &Path,
+        person: &Caller,
+    ) -> std::io::Result<()> {
         self.gate.log().append(&Event {
             op,
             path: Some(path),
             to: None,
             host: None,
             allowed: true,
-            rule: &format!("writeward {} {}", op.name(), shell_word(pattern)),
+            rule: &format!("writeward {command} {}", shell_word(pattern)),
             caller: person,
             scratch: false,
             expected: false,

@@ -24,6 +24,12 @@ pub enum Request {
         cwd: OsString,
         save: bool,
     },
+    /// `Allow`, with built-in protection lifted too.
+    Unprotect {
+        pattern: OsString,
+        cwd: OsString,
+        save: bool,
+    },
     Revoke {
         pattern: OsString,
         cwd: OsString,

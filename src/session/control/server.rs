@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::address::{SOCKET_NAME, with_address};
-use super::grants::{Grants, Lanes};
+use super::grants::{Grants, Lanes, Widening};
 use super::herald::Herald;
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
@@ -142,11 +142,27 @@ impl Server {
         let mut watcher = None;
         while let Some(request) = protocol::receive(&mut requests, MAX_REQUEST)? {
             match request {
-                Request::Allow { pattern, cwd, save } => {
-                    let [pattern, cwd] = [pattern, cwd].map(|path| self.record.unmirrored(path));
+                Request::Allow {
+                    ref pattern,
+                    ref cwd,
+                    save,
+                }
+                | Request::Unprotect {
+                    ref pattern,
+                    ref cwd,
+                    save,
+                } => {
+                    let [pattern, cwd] =
+                        [pattern, cwd].map(|path| self.record.unmirrored(path.clone()));
+                    let unprotect = matches!(request, Request::Unprotect { .. });
                     respond(
                         stream,
-                        self.grants.allow(pattern.as_ref(), &cwd, save, &person()),
+                        self.grants.allow(
+                            pattern.as_ref(),
+                            &cwd,
+                            Widening { unprotect, save },
+                            &person(),
+                        ),
                     )
                 }
                 Request::Revoke { pattern, cwd } => {

@@ -52,7 +52,7 @@ impl Selector {
             return Ok(vec![store.find(id)?]);
         }
         let mut records = store.all()?;
-        let repo = crate::policy::find_repo(self.repo.as_deref())?;
+        let repo = crate::load::find_repo(self.repo.as_deref())?;
         // In a mounted mirror, the sessions of the repo that it mirrors count too.
         let mount = records.iter().find(|record| record.serves(&repo));
         let mirrored = mount.map(|mount| mount.repo.clone());
