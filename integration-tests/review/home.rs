@@ -105,8 +105,10 @@ fn git_the_shell_programs_and_grants_work_though_they_are_linked_into_dotfiles()
     world.sh(link).succeeds();
     let path = world.sh("echo ~/.local/bin:$PATH").text();
     world.set_env("PATH", &path);
+    world.write("~/authority.pem", "");
+    world.set_env("SSL_CERT_FILE", &world.sh("echo ~/authority.pem").text());
     let script = "set -e; cd ~/code; git commit -q --allow-empty -m second; git hi; tool
-                  cat ~/.bashrc ~/.claude/CLAUDE.md ~/.nvm/versions/v1/lib/data ~/notes/a";
+                  cat ~/.bashrc ~/.claude/CLAUDE.md ~/.nvm/versions/v1/lib/data ~/notes/a $SSL_CERT_FILE";
     for options in ["", "--hold"] {
         world
             .guarded(

@@ -154,7 +154,7 @@ fn the_provider_cannot_be_reached_round_the_shield() {
         ),
         (
             "http://127.0.0.1:8000",
-            "localhost:8000 0.0.0.0:8000 loop.test:8000",
+            "localhost:8000 0.0.0.0:8000 loop.test:8000 10.77.0.1:8000",
         ),
     ] {
         let lab = lab_with_model(url);

@@ -18,11 +18,33 @@ use crate::policy::{Act, Clause, Effect, HIDDEN_HOME, Outcome, Pattern, Policy, 
 use crate::text::shell_word;
 
 /// Git's settings that name a file which it reads.
-const GIT_FILES: [&str; 4] = [
+const GIT_FILES: [&str; 5] = [
+    "http.sslcainfo",
     "core.excludesfile",
     "core.attributesfile",
     "commit.template",
     "init.templatedir",
+];
+
+/// Variables that name a tool's certificates, settings or installation.
+const TOOL_VARIABLES: &[&str] = &[
+    "CARGO_HTTP_CAINFO",
+    "CONDA_PREFIX",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GOROOT",
+    "JAVA_HOME",
+    "NODE_EXTRA_CA_CERTS",
+    "NPM_CONFIG_USERCONFIG",
+    "OPENCODE_CONFIG",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "RIPGREP_CONFIG_PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TERMINFO",
+    "VIRTUAL_ENV",
+    "ZDOTDIR",
 ];
 
 /// How many entries of a directory are looked at for symlinks.
@@ -86,6 +108,12 @@ impl Loader<'_> {
         let named = git::configured_paths(read.collect(), places.repo(), &places.home);
         for path in named.into_iter().map(|(_, path)| path).chain(configs) {
             revealing.reveal(Pattern::literal(path), "git's configuration");
+        }
+        for path in TOOL_VARIABLES
+            .iter()
+            .filter_map(|name| self.around.directory(name))
+        {
+            revealing.reveal(Pattern::literal(path), "named by a tool's variable");
         }
         self.reveal_programs(&mut revealing);
         let added = revealing.compiler.clauses;

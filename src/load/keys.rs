@@ -59,9 +59,14 @@ impl Loader<'_> {
             );
             return Ok(None);
         };
-        // A mode that cannot hide a copy must stop, as it does for a rule of the user's.
+        // A mode that cannot hide one must stop, as it does for a rule of the user's.
         let copies = files.copies.iter().map(|(file, _)| (file, true));
-        for (file, by_user) in files.logins.iter().map(|file| (file, false)).chain(copies) {
+        for (file, by_user) in files
+            .logins
+            .iter()
+            .map(|file| (file, file.exists()))
+            .chain(copies)
+        {
             let text = format!("it holds a key or a login, under {}", item.describe());
             let clause = Clause::new(Effect::Hide, Pattern::literal(file), text, by_user);
             compiler.restrict_place(&clause);
@@ -83,7 +88,8 @@ impl Loader<'_> {
         if *policy.net() == Net::Open {
             self.warnings.push(
                 "with shielded keys the network is reached through the proxy only: ssh needs a \
-                 ProxyCommand, and a server in the session needs --publish"
+                 ProxyCommand, a server in the session needs --publish, and a port of the host's \
+                 loopback must be listed with --net"
                     .to_owned(),
             );
         }

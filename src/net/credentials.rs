@@ -210,4 +210,36 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_damaged_request_is_refused_or_still_has_only_the_real_key() {
+        let seeds: [&[u8]; 2] = [
+            b"POST /model/v1?beta=true HTTP/1.1\r\nx-api-key: writeward-placeholder-for-KEY\r\n\r\n",
+            b"GET /model?a=1;b&key=writeward-placeholder-for-KEY HTTP/1.1\r\nCookie:\r\n\r\n",
+        ];
+        let pieces = [
+            "",
+            "?",
+            "&",
+            ";",
+            "=",
+            "%",
+            "key",
+            "\r\n",
+            ":",
+            " ",
+            "Bearer ",
+            "Connection: ",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..5000 {
+            let mut input = seeds[round % 2].to_vec();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..input.len());
+                let end = input.len().min(at + random.usize(..3));
+                input.splice(at..end, pieces[random.usize(..pieces.len())].bytes());
+            }
+            assert_only_the_real_key_leaves(&input);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! From a destination to a connection: ask the gate, resolve once, dial what was checked.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::internal::internal_kind;
 use super::refusal::Refusal;
 use super::upstream::Upstream;
-use crate::address::{Destination, Host};
+use crate::address::{Destination, Host, LOOPBACK};
 use crate::gate::Gate;
 use crate::policy::{Outcome, Policy};
 use crate::shield::Shield;
@@ -152,11 +152,16 @@ fn leads_round(shield: &Shield, host: &Host, addresses: &[SocketAddr]) -> bool {
         closed.port == address.port()
             && resolve(&closed.host, closed.port).is_ok_and(|found| found.contains(address))
     };
-    addresses.iter().any(|address| match host {
-        Host::Address(literal) if !literal.is_loopback() => {
-            (shield.closed().iter()).any(|closed| is_address_of(closed, address))
-        }
-        _ => shield.closes(&Destination::from(*address)),
+    let is_closed = |address: &SocketAddr| {
+        // A server on the loopback may listen on the machine's other addresses too.
+        let on_loopback = SocketAddr::new(LOOPBACK[0], address.port());
+        shield.closes(&Destination::from(*address))
+            || shield.closes(&on_loopback.into()) && UdpSocket::bind((address.ip(), 0)).is_ok()
+    };
+    let is_literal = host.address().is_some_and(|literal| !literal.is_loopback());
+    addresses.iter().any(|address| {
+        is_closed(address)
+            || is_literal && (shield.closed().iter()).any(|closed| is_address_of(closed, address))
     })
 }
 

@@ -105,7 +105,13 @@ impl Shield {
         let logins = agents.iter().flat_map(|agent| &agent.logins);
         let logins: Vec<PathBuf> = logins.map(|login| (around.place)(login)).collect();
         let searched = known.searched.iter().map(|dir| (around.place)(dir));
-        let mut copies = shield.copies_in(searched.chain(around.working_dirs.iter().cloned()));
+        let in_work = (around.working_dirs.iter()).flat_map(|dir| {
+            known
+                .searched_in_work
+                .iter()
+                .map(|name| dir.join(name).components().collect())
+        });
+        let mut copies = shield.copies_in(searched.chain(in_work));
         copies.retain(|(file, _)| !logins.contains(file));
         Ok(Some((shield, SecretFiles { logins, copies })))
     }

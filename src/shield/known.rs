@@ -9,6 +9,7 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct Known {
     pub searched: Vec<String>,
+    pub searched_in_work: Vec<String>,
     pub providers: BTreeMap<String, Provider>,
     pub agents: BTreeMap<String, KnownAgent>,
 }
