@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from . import shell
 from .harness import TARGET, Arguments, Home
@@ -19,7 +20,19 @@ OVERLAY_OPTIONS = "timeout=86400,threaded=1,writeback=1,fast_ino=1,static_nlink,
 
 
 def writeward(*options: str) -> Contender:
-    return lambda home: shell.start(home, ["writeward", "run", "--quiet", *options, "--"])
+    return lambda home: shell.start(home, ["writeward", "run", "--quiet", "--hold", *options, "--"])
+
+
+def other_writeward(binary: Path) -> Contender:
+    """One that cannot hold is granted the caches that the rows write."""
+    can_hold = b"--hold" in subprocess.check_output([binary, "run", "--help"])
+    options = ["--hold"] if can_hold else ["--write", ".", "--write=~/.npm", "--write=~/.cache"]
+
+    def start(home: Home) -> AbstractContextManager[Shell]:
+        own_state = f"XDG_STATE_HOME={home.path}/other-state"
+        return shell.start(home, ["env", own_state, binary, "run", "--quiet", *options, "--"])
+
+    return start
 
 
 def patterns(count: int) -> Contender:
