@@ -183,7 +183,9 @@ class Case:
 
 
 def keeps(command: str, cases: list[Case], wanted: list[set[bytes]]) -> str:
-    done = subprocess.run(["writeward", *command.split()], capture_output=True, text=True)
+    done = subprocess.run(
+        ["writeward", *command.split()], check=False, capture_output=True, text=True
+    )
     output = done.stdout + done.stderr
     assert done.returncode in (0, 1), output
     for case, kept in zip(cases, wanted, strict=True):
@@ -214,7 +216,9 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
             case.require(picture(case.top) == case.start, "undo left something", output)
         # Redo deletes again what the session had deleted, so what undo brought back does not count.
         added = [case.intrude_again() for case in cases]
-        wanted = [new | old & tokens(it.top) for it, old, new in zip(cases, before, added, strict=True)]
+        wanted = [
+            new | old & tokens(it.top) for it, old, new in zip(cases, before, added, strict=True)
+        ]
         output = keeps("undo --redo", cases, wanted)
         for case, then in zip(cases, worked, strict=True):
             case.require(case.is_shared or picture(case.top) == then, "redo differs", output)

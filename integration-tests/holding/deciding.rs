@@ -175,3 +175,48 @@ fn accept_follows_no_symlink_that_a_session_has_planted() {
     world.sh("writeward accept --all --force").exits(1);
     assert!(!world.exists("~/neighbour/.envrc"));
 }
+
+#[test]
+fn a_name_that_only_looks_like_a_side_file_is_decided_by_itself() {
+    let world = World::new();
+    world.holding("mkdir ~/.notes; cd ~/.notes; echo x | tee work work-journal work-wal");
+    let decide = "writeward accept ~/.notes/work; writeward drop ~/.notes/work-wal; ls ~/.notes";
+    world.sh(decide).stdout_lacks("work-journal");
+    world.holding("ls ~/.notes").prints("work\nwork-journal");
+}
+
+#[test]
+fn force_lands_a_superseded_key_and_leaves_the_others() {
+    let world = World::new();
+    world.holding("git config alias.x '!held'");
+    let outside = "git config alias.x '!mine'; git config alias.y '!also mine'";
+    world.sh(outside).succeeds();
+    world.sh("writeward accept .git/config").exits(1);
+    world.sh("writeward accept --force .git/config").succeeds();
+    let aliases = world.sh("git config alias.x; git config alias.y");
+    aliases.prints("!held\n!also mine");
+}
+
+#[test]
+fn a_database_that_is_open_outside_is_not_replaced() {
+    let world = World::new();
+    let create = "mkdir ~/.tool; sqlite3 ~/.tool/db 'create table t(v)'";
+    world.sh(create).succeeds();
+    world.holding("sqlite3 ~/.tool/db 'insert into t values(1)'");
+    let while_open = world.sh("exec 3<> ~/.tool/db; writeward accept --all --force");
+    while_open.exits(1).stderr_has("the real database open");
+    let rows = "sqlite3 ~/.tool/db 'select count(*) from t'";
+    world.sh(rows).prints("0");
+    world.sh("writeward accept --all").succeeds();
+    world.sh(rows).prints("1");
+}
+
+#[test]
+fn what_is_held_for_a_deleted_repo_can_be_listed_and_dropped() {
+    let world = World::new();
+    let script = "git init -q ~/gone; cd ~/gone; writeward run --hold -- touch .envrc ~/.toolrc
+        cd; rm -rf gone; writeward held --repo gone";
+    world.sh(script).succeeds().stdout_has(".envrc");
+    let dropped = world.sh("writeward drop --all --repo ~/gone/; writeward held --repo ~/gone");
+    dropped.stdout_has("nothing is held");
+}

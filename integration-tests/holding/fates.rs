@@ -138,13 +138,52 @@ fn a_review_starts_with_an_empty_layer_and_discards_it() {
 #[test]
 fn many_files_in_one_directory_do_not_crowd_a_committed_one_out_of_the_summary() {
     let world = World::new();
-    let script = "mkdir -p .claude/hooks .vscode; for i in $(seq 20); do touch .claude/hooks/$i; done
+    let script =
+        "mkdir -p .claude/hooks .vscode; for i in $(seq 20); do touch .claude/hooks/$i; done
         echo x > .vscode/tasks.json; git add .vscode; git commit -qm tasks";
-    let summary = world.guarded_command("--hold", script).run().succeeds().stderr;
-    let rows: Vec<_> = summary.lines().filter(|line| line.contains(" held: ")).collect();
+    let summary = world
+        .guarded_command("--hold", script)
+        .run()
+        .succeeds()
+        .stderr;
+    let rows: Vec<_> = summary
+        .lines()
+        .filter(|line| line.contains(" held: "))
+        .collect();
     let [committed, bundle] = rows[..] else {
         panic!("{summary}");
     };
     assert!(committed.contains(".vscode/tasks.json") && committed.contains("also in a commit"));
     assert!(bundle.contains(".claude/hooks/*") && bundle.contains("20 files"));
+}
+
+#[test]
+fn a_file_keeps_its_inode_number_when_it_comes_to_be_held() {
+    let world = World::new();
+    world.write(".envrc", "real\n");
+    world.write("~/.toolrc", "real\n");
+    for file in [".envrc", "~/.toolrc", ".git/config"] {
+        let script = format!(
+            "before=$(stat -c %i {file}); exec 3>> {file}; [ $(stat -Lc %i /dev/fd/3) = $before ]
+            echo '# more' >&3; exec 3>&-; [ $(stat -c %i {file}) = $before ]
+            cp {file} copy; cp copy {file}; rm copy"
+        );
+        world.holding(&script);
+    }
+}
+
+#[test]
+fn a_git_directory_with_held_keys_is_copied_and_unpacked_whole() {
+    let world = World::new();
+    let script = "git config alias.x '!true'; cp .git/config copy; cp -a .git y.git
+        tar -cf /tmp/t .git; mkdir sub; tar -xf /tmp/t -C sub; chmod 600 sub/.git/config
+        git -C sub config alias.x; stat -c %a sub/.git/config";
+    world.holding(script).prints("!true\n600");
+    assert!(!world.read("sub/.git/config").contains("alias"));
+}
+
+#[test]
+fn state_that_came_and_went_is_not_in_the_summary() {
+    let summary = World::new().holding("touch ~/.tool.lock ~/.kept; rm ~/.tool.lock");
+    summary.stderr_has("held state: ~/.kept\n");
 }

@@ -3,14 +3,14 @@
 
 use crate::fixture::{World, quote};
 
-const OPERATIONS: &str = include_str!("operations.py");
+const OPERATIONS: &str = include_str!("workload.py");
 const SEEDS: u32 = 8;
 
 fn check(seed: u32) {
     let world = World::new();
-    world.write("~/operations.py", OPERATIONS);
+    world.write("~/workload.py", OPERATIONS);
     let operate = |roots: &str, phase: u32, count: u32| {
-        format!("python3 ~/operations.py {seed}{phase} {count} {roots}")
+        format!("python3 ~/workload.py {seed}{phase} {count} {roots}")
     };
     let (held, plain) = (
         "work ~/.tool ~/.cache/tool",

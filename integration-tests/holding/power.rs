@@ -38,6 +38,9 @@ fn what_a_narrower_session_held_stays_out_of_a_wider_ones_view() {
         ("", "--write '~/out'"),
         ("--hide '~/.bashrc'", ""),
         ("--write .envrc", ""),
+        ("--hide-home", ""),
+        ("--hide-home", "--hide-home --read '~/notes'"),
+        ("--net off", "--net off --publish 47811"),
     ] {
         let world = World::new();
         world.write(".envrc", "real\n");

@@ -182,3 +182,30 @@ fn what_suggest_proposes_makes_the_same_reads_work() {
         .guarded("--hide-home --policy ../../grants.toml", script)
         .prints(&format!("{PRIVATE}return.txt"));
 }
+
+#[test]
+fn allow_read_reveals_a_path_to_a_running_session_and_grants_no_write() {
+    let world = used_home(World::new());
+    let mut session = world.session("--hide-home");
+    let look = "cat ~/Documents/tax/return.txt && ls ~ | grep -q Documents";
+    session.sh(look).fails();
+    let allow = world.sh("writeward allow --read --save ~/Documents");
+    allow.succeeds().stdout_has("allowed reading ~/Documents");
+    session.sh(look).succeeds().prints(PRIVATE);
+    session.sh("echo x > ~/Documents/new").fails();
+    session.sh("cat ~/diary.txt").fails();
+
+    world.sh("writeward revoke ~/Documents").succeeds();
+    session.sh(look).fails();
+    session.finish();
+    world.guarded("--hide-home", look).succeeds();
+}
+
+#[test]
+fn suggest_gives_the_reads_that_were_refused() {
+    let world = used_home(World::new());
+    world.guarded("--hide-home", "cat ~/diary.txt").fails();
+    world.sh("writeward suggest > ~/grants.toml").succeeds();
+    let again = world.guarded("--hide-home --policy ~/grants.toml", "cat ~/diary.txt");
+    again.succeeds().prints(PRIVATE);
+}

@@ -69,7 +69,9 @@ TRIALS = {
     ),
     "tox": twice(
         "tox run",
-        {"tox.ini": "[testenv]\nskip_install = true\ndeps = six\ncommands = python -c 'import six'\n"},
+        {
+            "tox.ini": "[testenv]\nskip_install = true\ndeps = six\ncommands = python -c 'import six'\n"
+        },
     ),
     "cargo": twice(
         "rm -rf target; cargo run OFFLINE",
@@ -172,7 +174,10 @@ def run(home: harness.Home, name: str, used: bool) -> None:
         summary = home.run(command).stderr
         records = map(json.loads, home.sh("writeward log --json --denied").splitlines())
         # With the network closed, a tool may still ask for news of itself.
-        if any(not it.get("held") and it["op"] != "connect" and not it.get("expected") for it in records):
+        if any(
+            not it.get("held") and it["op"] != "connect" and not it.get("expected")
+            for it in records
+        ):
             sys.exit(f"real-work: {name} was refused something:\n{summary}")
     after = snapshot(home)
     changed = sorted(path for path in before | after if before.get(path) != after.get(path))

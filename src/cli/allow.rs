@@ -7,16 +7,17 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::load::{Flags, Launch, load};
+use crate::load::{Flags, Launch, Widening, load};
 use crate::session::control::{self, Client};
 use crate::session::store::{Record, Selector};
 use crate::text::printable;
 
-/// Let a running session write to more paths, from now on
+/// Let a running session write or read more paths, from now on
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   writeward allow '~/notes'
   writeward allow --unprotect .vscode/settings.json
+  writeward allow --read '~/papers'
   writeward allow --save ../sibling-repo/docs")]
 pub struct AllowArgs {
     /// What to make writable, as for --write. It only adds, and cannot beat a restriction
@@ -25,6 +26,10 @@ pub struct AllowArgs {
     /// Also lift built-in protection and hiding there, as `run --unprotect` does
     #[arg(long)]
     unprotect: bool,
+
+    /// Make it readable in a hidden home, and not writable
+    #[arg(long, conflicts_with = "unprotect")]
+    read: bool,
 
     /// Also keep the grant in your policy file, for this repo only. Needs no running session
     #[arg(long)]
@@ -46,6 +51,16 @@ pub struct RevokeArgs {
     selector: Selector,
 }
 
+impl AllowArgs {
+    fn widening(&self) -> Widening {
+        match (self.read, self.unprotect) {
+            (true, _) => Widening::Read,
+            (_, true) => Widening::Unprotect,
+            _ => Widening::Write,
+        }
+    }
+}
+
 pub fn allow(args: AllowArgs) -> Result<ExitCode> {
     ensure_outside("allow")?;
     let cwd = working_dir()?;
@@ -53,11 +68,8 @@ pub fn allow(args: AllowArgs) -> Result<ExitCode> {
         return save_only(&args, &cwd);
     }
     let session = args.selector.for_live()?;
-    let mut client = Client::connect(&session)?;
-    let message = match args.unprotect {
-        true => client.unprotect(&args.pattern, &cwd, args.save)?,
-        false => client.allow(&args.pattern, &cwd, args.save)?,
-    };
+    let how = (args.widening(), args.save);
+    let message = Client::connect(&session)?.allow(&args.pattern, &cwd, how)?;
     report(&format!("session {}: {message}", session.id))
 }
 
@@ -86,6 +98,7 @@ pub(super) fn any_live(selector: &Selector) -> bool {
 fn save_only(args: &AllowArgs, cwd: &Path) -> Result<ExitCode> {
     let flags = Flags {
         repo: args.selector.repo.clone(),
+        hide_home: args.read,
         ..Flags::default()
     };
     let policy = load(&Launch {
@@ -93,8 +106,8 @@ fn save_only(args: &AllowArgs, cwd: &Path) -> Result<ExitCode> {
         ..Launch::default()
     })?;
     // A grant that a restriction overrules is not worth keeping.
-    policy.widened(&args.pattern, cwd, args.unprotect)?;
-    let file = policy.save_widening(&args.pattern, cwd, args.unprotect)?;
+    policy.widened(&args.pattern, cwd, args.widening())?;
+    let file = policy.save_widening(&args.pattern, cwd, args.widening())?;
     report(&format!(
         "no session is running; saved the grant for this repo in {}",
         printable(file)

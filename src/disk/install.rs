@@ -15,7 +15,7 @@ use super::succession::Rights;
 use crate::gate::Contents;
 use crate::sys::fs::{self, Kind, RenameMode, Stat, Time, errno, xattr};
 
-pub(super) fn install(path: &Path, contents: Contents, like: &Stat, replace: bool) -> Result<()> {
+pub fn install(path: &Path, contents: Contents, like: &Stat, replace: bool) -> Result<()> {
     let (directory, name) = fs::open_parent(path)?;
     // tempfile only picks the name: its own calls would follow symlinks.
     let (copy, temporary) = tempfile::Builder::new()

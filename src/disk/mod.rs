@@ -23,7 +23,7 @@ use nix::fcntl::OFlag;
 use crate::gate::{Holder, Permit};
 use crate::sys::fs::{self, Kind, Stat};
 
-pub use install::duplicate;
+pub use install::{duplicate, install};
 pub use real::{Real, Veil};
 pub use view::View;
 pub use writer::{Writer, set_on_open};

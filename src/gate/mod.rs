@@ -46,7 +46,7 @@ pub use owner::Owner;
 pub use permit::{Permit, Route};
 pub use request::{Request, Requester, Stop, Survey};
 
-const HOLD_PATIENCE: Duration = Duration::from_millis(50);
+const PAUSE_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Gate {
     policy: RwLock<Arc<Policy>>,
@@ -106,7 +106,7 @@ impl Gate {
         &self,
         change: impl FnOnce(&Policy) -> anyhow::Result<Policy>,
     ) -> anyhow::Result<()> {
-        let _quiet = self.hold();
+        let _quiet = self.pause();
         let mut policy = self.policy.write();
         *policy = Arc::new(change(&policy)?);
         self.revision.fetch_add(1, Ordering::Release);
@@ -130,13 +130,13 @@ impl Gate {
     }
 
     /// Waits for the changes under way, and lets no other start while the guard lives.
-    pub fn hold(&self) -> RwLockWriteGuard<'_, ()> {
+    pub fn pause(&self) -> RwLockWriteGuard<'_, ()> {
         // A waiting writer keeps new permits out, so it must not wait long for one that is slow.
         loop {
-            if let Some(hold) = self.running.try_write_for(HOLD_PATIENCE) {
-                return hold;
+            if let Some(pause) = self.running.try_write_for(PAUSE_PATIENCE) {
+                return pause;
             }
-            std::thread::sleep(HOLD_PATIENCE * 2);
+            std::thread::sleep(PAUSE_PATIENCE * 2);
         }
     }
 
@@ -152,7 +152,7 @@ impl Gate {
         self.journal.as_ref()
     }
 
-    /// A thread must drop one permit before it asks for the next, or it could deadlock with `hold`.
+    /// A thread must drop one permit before it asks for the next, or it could deadlock with `pause`.
     pub fn admit<'a>(
         &'a self,
         request: Request<'a, '_>,

@@ -1,6 +1,6 @@
 //! Lands held entries on the real disk. Nothing else does.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,12 +8,13 @@ use nix::errno::Errno;
 
 use super::{HeldItem, Holdings, upkeep};
 use crate::changes::{Failure, Version};
-use crate::disk::duplicate;
-use crate::disk::layer::{Base, EntryDraft, Note, head_of, side_files};
+use crate::disk::layer::{Base, EntryDraft, Note, is_database};
+use crate::disk::{Disk, duplicate, install};
 use crate::gate::{Attribute, Contents, NewMode, Operation, Owner};
 use crate::sys::fs::{self, Kind, Stat};
 
 const SUPERSEDED: &str = "the real file has changed since it was held; --force overwrites that";
+const SET_ASIDE: &str = "a later change took this copy's place; --force lands it all the same";
 
 /// One entry as it was when the person looked. A session may go on writing the held one.
 pub struct Landing {
@@ -35,8 +36,7 @@ pub fn complete(holdings: &Holdings, items: &mut Vec<HeldItem>) {
     let mut wanted = std::collections::BTreeSet::new();
     for item in items.iter().filter(|item| item.aside.is_none()) {
         wanted.extend(item.path.ancestors().skip(1).map(Path::to_owned));
-        let head = head_of(&item.path).unwrap_or_else(|| item.path.clone());
-        wanted.extend(side_files(&head).chain([head.clone()]));
+        wanted.extend(holdings.layer.family(&item.path));
     }
     items.iter().for_each(|item| _ = wanted.remove(&item.path));
     let caches = holdings.layer.cache_roots();
@@ -69,12 +69,17 @@ pub fn prepare(
 
 fn snapshot(holdings: &Holdings, item: HeldItem, force: bool) -> Result<Landing> {
     let (layer, lower, path) = (holdings.layer, holdings.lower, item.path.as_path());
-    let head = head_of(path).unwrap_or_else(|| path.to_owned());
+    let head = layer.database_of(path).unwrap_or_else(|| path.to_owned());
     ensure!(
         !layer
             .entry(&head)
             .is_ok_and(|stat| layer.is_open_database(&head, &stat)),
         "a session has this database open; accept it when that has closed it"
+    );
+    // Its user would go on writing to the file that was replaced, and to the new one's side files.
+    ensure!(
+        !(lower.open(&head)).is_ok_and(|real| is_database(&real) && fs::lock::has_writers(&real)),
+        "a program has the real database open; accept it when that has closed it"
     );
     let real = lower.existing(path).map_err(io::Error::from)?;
     let base = item.note.as_ref().and_then(|note| note.base.as_ref());
@@ -86,7 +91,10 @@ fn snapshot(holdings: &Holdings, item: HeldItem, force: bool) -> Result<Landing>
         real.map(|it| (it.identity, it.ctime)) == item.real.map(|it| (it.identity, it.ctime));
     ensure!(
         force || !item.is_superseded && !is_newer && (is_as_listed || item.is_directory()),
-        SUPERSEDED
+        match item.aside {
+            Some(_) => SET_ASIDE,
+            None => SUPERSEDED,
+        }
     );
     let snapshot = match &item.copy {
         Some((stored, stat)) => {
@@ -96,9 +104,11 @@ fn snapshot(holdings: &Holdings, item: HeldItem, force: bool) -> Result<Landing>
                 crate::text::printable(stored)
             );
             let draft = layer.draft();
-            duplicate(stored, stat, &draft)
-                .map_err(io::Error::from)
-                .context("cannot read the held copy")?;
+            let copied = match with_held_keys(lower, &item).zip(real) {
+                Some((bytes, real)) => install(&draft, Contents::Bytes(&bytes), &real, false),
+                None => duplicate(stored, stat, &draft),
+            };
+            (copied.map_err(io::Error::from)).context("cannot read the held copy")?;
             Some(draft)
         }
         None => None,
@@ -111,6 +121,14 @@ fn snapshot(holdings: &Holdings, item: HeldItem, force: bool) -> Result<Landing>
         snapshot,
         item,
     })
+}
+
+/// The real file with a superseded copy's keys. The copy itself would undo changes to the others.
+fn with_held_keys(lower: &dyn Disk, item: &HeldItem) -> Option<Vec<u8>> {
+    let keys = item.note.as_ref()?.keys.as_ref();
+    let (keys, mut real) = (keys.filter(|_| item.is_superseded)?, Vec::new());
+    lower.open(&item.path).ok()?.read_to_end(&mut real).ok()?;
+    keys.force_over(&real)
 }
 
 /// Lands each snapshot. `landings` are sorted, and one that fails does not stop the others.

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::changes::Version;
-use crate::disk::layer::{
-    Aside, Author, Form, HeldLayer, Kept, Note, head_of, held_group, side_files,
-};
+use crate::disk::layer::{Aside, Author, Form, HeldLayer, Kept, Note, held_group};
 use crate::disk::{Disk, Real};
 use crate::policy::Holding;
 use crate::sys::fs::{self, Stat};
@@ -111,8 +109,11 @@ impl Group {
     pub fn sum_up<'i>(items: impl Iterator<Item = &'i HeldItem>, home: &Path) -> Vec<Group> {
         let mut groups: BTreeMap<(bool, &Path), Group> = BTreeMap::new();
         for item in items {
-            let path = held_group(&item.path, home).unwrap_or(&item.path);
+            let own = held_group(&item.path, home).unwrap_or(&item.path);
             let is_cache = item.holding == Holding::Cache;
+            let outer = own.ancestors().take_while(|_| !own.starts_with(home));
+            let outer = outer.filter(|it| groups.contains_key(&(is_cache, *it)));
+            let path = outer.last().unwrap_or(own);
             let group = groups.entry((is_cache, path)).or_insert_with(|| Group {
                 path: path.to_owned(),
                 is_cache,
@@ -227,12 +228,12 @@ impl Holdings<'_> {
             Form::Copy if kept.stat.is_dir() => false,
             Form::Copy => {
                 // A database and its side files are one thing.
-                let head = head_of(path)
+                let head = (self.layer.database_of(path))
                     .and_then(|head| Some((self.layer.kept(self.lower, &head).ok()?, head)))
                     .filter(|(head, _)| head.form == Form::Copy && !head.stat.is_dir());
                 let (kept, path) = head.as_ref().map_or((kept, path), |(it, head)| (it, head));
-                let mut data = side_files(path).take(2);
-                self.is_unchanged(path, kept) && data.all(|side| self.adds_nothing(&side))
+                let data = || self.layer.family(path).into_iter().skip(1).take(2);
+                self.is_unchanged(path, kept) && data().all(|side| self.adds_nothing(&side))
             }
         }
     }

@@ -4,24 +4,29 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{HeldItem, Holdings};
-use crate::disk::layer::{Editor, Form, head_of, side_files};
+use crate::disk::layer::{Aside, Editor, Form};
 use crate::policy::Holding;
+use crate::text::printable;
 
 /// Forgets the `items`, which are sorted, and a database's other files with each.
 pub fn drop_items(holdings: &Holdings, items: &[HeldItem]) -> Result<()> {
-    let mut paths = BTreeSet::new();
-    for item in items {
-        match &item.aside {
-            Some(aside) => aside.discard()?,
-            None => {
-                let head = head_of(&item.path).unwrap_or_else(|| item.path.clone());
-                paths.extend(side_files(&head).chain([head.clone(), item.path.clone()]));
-            }
-        }
+    let (layer, mut paths) = (holdings.layer, BTreeSet::new());
+    for item in items.iter().filter(|item| item.aside.is_none()) {
+        let family = layer.family(&item.path);
+        let is_open = |stat| layer.is_open_database(&family[0], &stat);
+        ensure!(
+            family.len() == 1 || !layer.entry(&family[0]).is_ok_and(is_open),
+            "a session has the database {} open, so nothing was dropped; drop it when that has \
+             closed it",
+            printable(&family[0])
+        );
+        paths.extend(family);
     }
+    let mut asides = items.iter().filter_map(|item| item.aside.as_ref());
+    asides.try_for_each(Aside::discard)?;
     let above: Vec<PathBuf> = (paths.iter().flat_map(|path| path.ancestors().skip(1)))
         .filter(|dir| !paths.contains(*dir))
         .map(Path::to_owned)
@@ -42,7 +47,7 @@ pub fn drop_items(holdings: &Holdings, items: &[HeldItem]) -> Result<()> {
         }
     }
     tidy(holdings, paths.into_iter().collect());
-    holdings.layer.room.settle();
+    layer.room.settle();
     Ok(())
 }
 

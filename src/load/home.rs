@@ -235,7 +235,7 @@ fn installation(program: &Path, home: &Path) -> Option<PathBuf> {
 
 impl Policy {
     /// This policy with `pattern` readable in the hidden home.
-    pub fn with_read(&self, pattern: &OsStr, cwd: &Path) -> Result<Policy> {
+    pub(super) fn with_read(&self, pattern: &OsStr, cwd: &Path) -> Result<Policy> {
         let written = shell_word(pattern);
         ensure!(
             self.hides_home(),

@@ -14,15 +14,38 @@ use crate::text::shell_word;
 
 const MAX_LIVE_CHANGES: usize = 1000;
 
+/// What a live grant opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Widening {
+    Write,
+    /// Writing, with built-in protection and hiding lifted too.
+    Unprotect,
+    /// Reading in a hidden home.
+    Read,
+}
+
+impl Widening {
+    pub fn command(self) -> &'static str {
+        match self {
+            Widening::Write => "allow",
+            Widening::Unprotect => "allow --unprotect",
+            Widening::Read => "allow --read",
+        }
+    }
+}
+
 impl Policy {
-    /// This policy with one more grant. Fails if a stronger rule would leave it without effect.
     #[cfg(any(test, fuzzing))]
     pub fn with_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<Policy> {
-        self.widened(pattern.as_ref(), cwd, false)
+        self.widened(pattern.as_ref(), cwd, Widening::Write)
     }
 
-    /// The same, with built-in protection and hiding lifted there too if `unprotect` is set.
-    pub fn widened(&self, written: &OsStr, cwd: &Path, unprotect: bool) -> Result<Policy> {
+    /// This policy with one more grant. Fails if a stronger rule would leave it without effect.
+    pub fn widened(&self, written: &OsStr, cwd: &Path, widening: Widening) -> Result<Policy> {
+        if widening == Widening::Read {
+            return self.with_read(written, cwd);
+        }
         let pattern = self.live_pattern(written, cwd)?;
         // As written, `.` would not say which directory was meant.
         let text = live_item(&pattern.spelled(self.repo(), self.home())).describe();
@@ -30,7 +53,7 @@ impl Policy {
         let grant = Clause::new(Effect::Live, pattern.clone(), text, true);
         let mut clauses = self.without_revocations_of(&pattern);
         clauses.retain(|clause| clause.rule.id != grant.rule.id);
-        if unprotect {
+        if widening == Widening::Unprotect {
             let beyond = self.setup.places.beyond_git_pointers(&pattern);
             let lifted = beyond.into_iter().chain([pattern.clone()]);
             compiler
@@ -80,8 +103,8 @@ impl Policy {
         let written = pattern.as_ref();
         let pattern = self.live_pattern(written, cwd)?;
         // What a grant implies carries its rule, and goes with it.
-        let taken: Vec<_> = self
-            .grants()
+        let is_read = |clause: &&Clause| clause.effect == Effect::Read && clause.by_user;
+        let taken: Vec<_> = (self.grants().chain(self.clauses().iter().filter(is_read)))
             .filter(|grant| pattern.includes(&grant.pattern))
             .map(|grant| grant.rule.id)
             .collect();

@@ -44,6 +44,7 @@ use anyhow::{Result, bail};
 pub use flags::{Flags, Launch};
 pub use git::discover as discover_git_dirs;
 pub use layers::REPO_POLICY;
+pub use live::Widening;
 pub use on_disk::OnDisk;
 #[cfg(test)]
 pub use tests::{Loaded, Site};

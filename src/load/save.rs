@@ -8,19 +8,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use toml_edit::{Array, DocumentMut, Table};
 
+use super::Widening;
 use super::file::read_small;
 use crate::policy::Policy;
 use crate::text::shell_word;
 
 impl Policy {
-    /// Adds `pattern` to the user's policy, for this repo only. Returns that file.
     #[cfg(test)]
     pub fn save_grant(&self, pattern: impl AsRef<OsStr>, cwd: &Path) -> Result<PathBuf> {
-        self.save_widening(pattern.as_ref(), cwd, false)
+        self.save_widening(pattern.as_ref(), cwd, Widening::Write)
     }
 
-    /// The same, with built-in protection lifted there too if `unprotect` is set.
-    pub fn save_widening(&self, pattern: &OsStr, cwd: &Path, unprotect: bool) -> Result<PathBuf> {
+    /// Adds `pattern` to the user's policy, for this repo only. Returns that file.
+    pub fn save_widening(
+        &self,
+        pattern: &OsStr,
+        cwd: &Path,
+        widening: Widening,
+    ) -> Result<PathBuf> {
         let pattern = self
             .live_pattern(pattern, cwd)?
             .spelled(self.repo(), self.home());
@@ -31,13 +36,14 @@ impl Policy {
             );
         };
         let file = &self.setup.user_policy;
-        add_to_file(
-            file,
-            repo,
-            &["allow", "unprotect"][..=usize::from(unprotect)],
-            pattern,
-        )
-        .with_context(|| format!("cannot save the grant in {}", self.setup.places.short(file)))?;
+        let keys: &[&str] = match widening {
+            Widening::Write => &["allow"],
+            Widening::Unprotect => &["allow", "unprotect"],
+            Widening::Read => &["read"],
+        };
+        add_to_file(file, repo, keys, pattern).with_context(|| {
+            format!("cannot save the grant in {}", self.setup.places.short(file))
+        })?;
         Ok(file.clone())
     }
 }

@@ -100,9 +100,12 @@ impl Listings {
             // A directory can be readable and not searchable.
             Err(_) => return Some(self.as_read(device, found, Kind::File)),
         };
-        let inode = self.tree.presenter.inode(real.identity);
         let enter = || self.lookups.enter((parent, found.name), real).ok();
         let mut entry = with_entry.then(enter).flatten();
+        let inode = match &entry {
+            Some(entry) => entry.attributes.stat.identity.inode,
+            None => self.tree.presenter.inode(real.identity),
+        };
         // One field holds both numbers, and a listing must give the inode's.
         if let Some(misnumbered) = entry.take_if(|entry| entry.node != inode) {
             self.tree.forget(misnumbered.node, 1);

@@ -135,20 +135,13 @@ impl Mirror {
         replay::start(&self.tree, door)
     }
 
-    /// Returns once the kernel has heard of all that the watches have seen until now.
+    /// Checks all that the kernel holds at or beneath `path` against the disk, and waits for that.
     ///
     /// The kernel takes no news of a directory or page that a request holds, so do not call this
-    /// while the gate is held. It gives up after two seconds, and the news then follows.
-    #[allow(dead_code)]
-    pub fn catch_up(&self) {
-        self.tree.chores.ask_and_wait(None);
-    }
-
-    /// Like `catch_up`, and checks all that the kernel holds at or beneath `path` against the disk.
-    #[allow(dead_code)]
+    /// while the gate is paused. It gives up after two seconds, and the news then follows.
     pub fn invalidate(&self, path: &Path) {
         let errand = Errand::Recheck(path.to_owned());
-        self.tree.chores.ask_and_wait(Some(errand));
+        self.tree.chores.ask_and_wait(errand);
     }
 
     /// Where the scratch files that were never removed are kept, but for those that a profile expects.

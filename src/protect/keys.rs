@@ -88,6 +88,11 @@ impl HeldKeys {
         self.changes.iter().map(name).collect()
     }
 
+    /// `real` with every held key, whatever it has there itself.
+    pub fn force_over(&self, real: &[u8]) -> Option<Vec<u8>> {
+        self.syntax.change(real, &self.changes)
+    }
+
     /// `None` if `real` cannot be parsed.
     pub fn lay_over(&self, real: &[u8]) -> Option<Carried> {
         let keys: Vec<&Key> = self.changes.iter().map(|change| &change.key).collect();

@@ -62,6 +62,7 @@ impl Policy {
                 GitGrant => reach.grant("git", EVERYTHING),
                 Unprotect => reach.grant("unprotect", name),
                 Uncover => reach.grant("uncover", name),
+                Read if clause.by_user => reach.grant("read", name),
                 Hide => reach.limit("hide", name),
                 ReadOnly | Deny | Ask | Narrowed | Excluded if self.is_in_own_git_dir(root) => {}
                 ReadOnly | Deny | Ask | Narrowed => reach.limit("write", name),
@@ -71,6 +72,18 @@ impl Policy {
         let paths = |paths: &[std::path::PathBuf]| paths.iter().map(printable).collect::<Vec<_>>();
         for (kind, names) in [("fast", self.fast_dirs()), ("socket", self.sockets())] {
             (paths(names).into_iter()).for_each(|name| reach.grant(kind, name));
+        }
+        for device in self.devices() {
+            reach.grant("device", printable(&device.real));
+        }
+        for port in self.published_ports() {
+            reach.grant("port", port.to_string());
+        }
+        if !self.setup.hides_home {
+            reach.grant("read", EVERYTHING);
+        }
+        if self.shield().is_none() {
+            reach.grant("key", EVERYTHING);
         }
         for name in &self.setup.variables.hide {
             reach.limit("variable", printable(name));

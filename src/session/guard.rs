@@ -13,14 +13,16 @@ use super::holding::{self, HeldSurvey};
 use super::log_file::LogFile;
 use super::store::{Kind, Record, SessionLock, Store, remove_tree};
 use super::{stdio, storage};
+use crate::advice::Ungated;
 use crate::audit::{Log, Tally};
 use crate::disk::layer::Overlay;
 use crate::disk::stage::Stage;
 use crate::disk::{Disk, Real, Veil};
 use crate::gate::Gate;
 use crate::journal::Journal;
+use crate::load::{self, Flags, Launch};
 use crate::mirror::{self, Mirror};
-use crate::policy::{self, Flags, Launch, Policy, Ungated};
+use crate::policy::Policy;
 use crate::sys::fs;
 use crate::sys::process::signals;
 use crate::text::printable;
@@ -124,7 +126,7 @@ impl Draft {
             command: request.command,
             own_paths: own_paths.into_iter().flatten().collect(),
         };
-        let policy = policy::load(&launch)?;
+        let policy = load::load(&launch)?;
         let log_copy = log_copy.map(|file| file.check(&policy)).transpose()?;
         if request.stage {
             ensure_no_lane_in_stage(&policy)?;

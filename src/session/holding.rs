@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::store::{Kind, Record, Store};
 use crate::disk::layer::{HeldLayer, Overlay, Viewer};
 use crate::disk::{Disk, Real};
-use crate::gate::Gate;
+use crate::gate::{Gate, Holder};
 use crate::held::{HeldItem, Holdings, rewind, upkeep};
 use crate::policy::Policy;
 use crate::text::printable;
@@ -36,7 +36,11 @@ fn owner(policy: &Policy) -> &Path {
 }
 
 pub fn layer_dir(store: &Store, policy: &Policy) -> PathBuf {
-    let key = sha1_smol::Sha1::from(owner(policy).as_os_str().as_encoded_bytes()).digest();
+    layer_dir_of(store, owner(policy))
+}
+
+pub fn layer_dir_of(store: &Store, owner: &Path) -> PathBuf {
+    let key = sha1_smol::Sha1::from(owner.as_os_str().as_encoded_bytes()).digest();
     store.held_dir().join(&key.to_string()[..16])
 }
 
@@ -169,6 +173,8 @@ impl HeldSurvey {
             }
         }
         survey.touched = overlay.touched();
+        // A lock file that came and went has left nothing.
+        (survey.touched).retain(|(path, _)| overlay.has_say_in(path));
         survey
     }
 

@@ -14,7 +14,7 @@ use super::{report, selection};
 use crate::changes::undo::{self, Marks, Order, Undo};
 use crate::changes::{self, Failure, Places, Since, turns};
 use crate::cli::output::plural;
-use crate::session::control::{self, Hold};
+use crate::session::control::{self, Pause};
 use crate::session::storage;
 use crate::session::store::exclusion::{self, Exclusion, IfBusy};
 use crate::session::store::{Record, Selector, SessionLock};
@@ -68,7 +68,7 @@ pub struct UndoArgs {
 /// Nothing may be printed while it lives: the output could be a file of the session, or a pipe that
 /// the session reads.
 struct Standstill {
-    hold: Option<Hold>,
+    pause: Option<Pause>,
     _claim: Option<SessionLock>,
     _exclusion: Exclusion,
 }
@@ -77,23 +77,23 @@ impl Standstill {
     fn begin(record: &Record, places: &Places) -> Result<Standstill> {
         // First, since a session also looks live while another undo has claimed it.
         let exclusion = exclusion::take(places, IfBusy::Fail)?;
-        let (hold, claim) = match record.is_live() {
-            true => (Some(control::hold(record)?), None),
+        let (pause, claim) = match record.is_live() {
+            true => (Some(control::pause(record)?), None),
             false => (None, Some(record.claim()?)),
         };
-        if hold.is_some() {
+        if pause.is_some() {
             stops().thread_block()?;
         }
         Ok(Standstill {
-            hold,
+            pause,
             _claim: claim,
             _exclusion: exclusion,
         })
     }
 
     fn end(self, note: impl FnOnce() -> Option<String>) {
-        if let Some(hold) = self.hold {
-            hold.release(note());
+        if let Some(pause) = self.pause {
+            pause.release(note());
         }
     }
 }
@@ -146,7 +146,7 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     let mut failures = Vec::new();
     if let Some(standstill) = standstill {
         if has_work {
-            let is_live = standstill.hold.is_some();
+            let is_live = standstill.pause.is_some();
             let marks = Marks::next(&places, !is_live && !args.redo)?;
             set_mark(&marks, is_live, &record, &places)?;
             held.run(&record)?;

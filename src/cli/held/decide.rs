@@ -99,6 +99,8 @@ pub fn accept(args: AcceptArgs) -> Result<ExitCode> {
         writeln!(io::stdout(), "nothing is held for this repo, caches aside")?;
         return Ok(ExitCode::SUCCESS);
     };
+    let is_passed_over = |pair: &&[HeldItem]| pair[0].path == pair[1].path;
+    let passed_over = items.windows(2).filter(is_passed_over).count() as u64;
     accept::complete(&holdings, &mut items);
     let (landings, mut failures) = accept::prepare(&holdings, items, args.force);
     if !landings.is_empty() {
@@ -111,6 +113,10 @@ pub fn accept(args: AcceptArgs) -> Result<ExitCode> {
         let landed = landings.into_iter().map(|it| it.item).filter(has_landed);
         // A closed pipe must not turn an incomplete accept into a success.
         let _ = report(&checkout, "accepted", &landed.collect::<Vec<_>>());
+        if passed_over > 0 {
+            let count = plural(passed_over, "older version");
+            let _ = writeln!(io::stdout(), "left {count} held; see `writeward held`");
+        }
     }
     if failures.is_empty() {
         return Ok(ExitCode::SUCCESS);

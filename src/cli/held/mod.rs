@@ -21,7 +21,7 @@ use crate::text::{printable, short_path};
 
 #[derive(clap::Args)]
 struct RepoChoice {
-    /// Use this repo's held layer, and not that of the current directory's
+    /// Use this repo's held layer, even if the repo has been moved or deleted
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
 }
@@ -43,6 +43,17 @@ impl RepoChoice {
              run it in another terminal"
         );
         let store = Store::open()?;
+        if let Some(gone) = self.repo.as_deref().filter(|repo| !repo.exists())
+            && let repo = std::path::absolute(gone)?.components().collect::<PathBuf>()
+            && let Some(layer) = holding::existing_layer(&holding::layer_dir_of(&store, &repo))?
+        {
+            return Ok(HeldCheckout {
+                layer: Some(layer),
+                real: Real::new(None),
+                repo,
+                home: std::env::home_dir().unwrap_or_default(),
+            });
+        }
         // In a mount, the repo is the directory that it mirrors.
         let here = std::env::current_dir().unwrap_or_default();
         let mount = || store.all().ok()?.into_iter().find(|it| it.serves(&here));

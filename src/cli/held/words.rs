@@ -96,7 +96,10 @@ pub fn bundle_row(bundle: &[&HeldItem], name: Namer) -> [Cell; 4] {
     [
         (Tone::Strong, bundle_name(bundle, name)),
         (Tone::Plain, plural(bundle.len() as u64, "file")),
-        (Tone::Plain, format!("by {}", some_of(programs.into_iter().collect()))),
+        (
+            Tone::Plain,
+            format!("by {}", some_of(programs.into_iter().collect())),
+        ),
         (Tone::Plain, String::new()),
     ]
 }

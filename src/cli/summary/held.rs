@@ -57,7 +57,8 @@ pub fn left(survey: &HeldSurvey, record: &Record, palette: Palette) -> Vec<Strin
         })
         .collect();
     let more = rows.split_off(rows.len().min(MAX_ROWS)).len();
-    rows.iter_mut().for_each(|row| row[1].1.insert_str(0, "held: "));
+    rows.iter_mut()
+        .for_each(|row| row[1].1.insert_str(0, "held: "));
 
     let mut lines = table(palette, &rows);
     lines.extend((more > 0).then(|| format!("and {more} more that are held")));

@@ -8,13 +8,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::load::Widening;
 use crate::session::control::{Choice, Client, Prompt};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum Order {
     Answer(Prompt, Choice),
-    Allow { pattern: OsString, save: bool },
+    Allow {
+        pattern: OsString,
+        how: (Widening, bool),
+    },
 }
 
 pub enum News {
@@ -51,7 +55,7 @@ fn relay(
     loop {
         news.send(News::Questions(client.questions()?))?;
         let outcome = match orders.recv_timeout(POLL_INTERVAL) {
-            Ok(Order::Allow { pattern, save }) => client.allow(&pattern, repo, save),
+            Ok(Order::Allow { pattern, how }) => client.allow(&pattern, repo, how),
             Ok(Order::Answer(prompt, choice)) => {
                 client.answer(prompt.id, choice).map(|()| match choice {
                     Choice::Once => format!("allowed once: {}", prompt.target),

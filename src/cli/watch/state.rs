@@ -8,8 +8,10 @@ use ratatui::crossterm::event::KeyCode;
 use super::activity::{Activity, Refusal};
 use super::link::{News, Order};
 use crate::advice::GRANT_THE_FILE_INSTEAD;
+use crate::audit::Op;
 use crate::audit::sentence;
 use crate::cli::output::Tone;
+use crate::load::Widening;
 use crate::policy::Pattern;
 use crate::session::control::{Choice, Prompt};
 use crate::session::store::Record;
@@ -146,12 +148,19 @@ impl State {
             });
             return None;
         };
-        if self.activity.needs.grant_for(&path).is_none() {
+        let widening = match self.selected()?.record.op {
+            Op::Read => Widening::Read,
+            _ => Widening::Write,
+        };
+        if widening == Widening::Write && self.activity.needs.grant_for(&path).is_none() {
             self.complain(GRANT_THE_FILE_INSTEAD);
             return None;
         }
         let pattern = Pattern::literal(path).spelled(&self.session.repo, &self.session.home);
-        Some(Order::Allow { pattern, save })
+        Some(Order::Allow {
+            pattern,
+            how: (widening, save),
+        })
     }
 
     fn drop(&mut self, path: PathBuf, about_to_drop: Option<PathBuf>) {

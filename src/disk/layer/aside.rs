@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::store::{Editor, SUPERSEDED, in_open_directory, set_mode};
-use super::{Form, HeldLayer, Note, side_files};
+use super::{Form, HeldLayer, Note};
 use crate::disk::Real;
 use crate::disk::install::duplicate;
 use crate::policy::Holding;
@@ -99,13 +99,14 @@ impl Editor<'_> {
     /// Takes the entry at `path` out of the tree, with a database's side files. Work that is
     /// nowhere else stays in the layer as superseded.
     pub fn set_aside(&self, path: &Path) -> Result<()> {
-        let Ok(stat) = self.entry(path) else {
+        if self.entry(path).is_err() {
             return Ok(());
-        };
-        let mut family = vec![path.to_owned()];
-        if !stat.is_dir() {
-            family.extend(side_files(path).filter(|side| self.entry(side).is_ok()));
         }
+        let mut family = match self.database_of(path) {
+            Some(_) => vec![path.to_owned()],
+            None => self.family(path),
+        };
+        family.retain(|member| self.entry(member).is_ok());
         let holds_work = family.iter().any(|member| self.holds_work(member));
         // The side files go first: alone, they would be laid over the real database.
         for member in family.iter().rev() {

@@ -8,7 +8,7 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, geteuid};
 
-use super::kept::{head_of, real_sides};
+use super::database::{head_of, real_sides};
 use super::room::Growth;
 use super::sight::Sight;
 use super::store::{Editor, EntryDraft, set_mode};
@@ -103,6 +103,7 @@ impl<'a> Change<'a> {
                     failed => failed,
                 }
             }
+            (Operation::Set(_), Sight::Held(_)) => self.set_on_both(permit).map(|()| None),
             (_, Sight::Deleted) => Err(Errno::ENOENT),
             (_, Sight::Held(_)) => Err(Errno::EEXIST),
             (_, Sight::Real | Sight::Merged(_)) => match self.lower().apply(permit) {
@@ -110,6 +111,19 @@ impl<'a> Change<'a> {
                 done => done,
             },
         }
+    }
+
+    /// Gives a vetted file's mode or times to the real file, and to the copy that has its held keys.
+    fn set_on_both(&self, permit: &Permit) -> Result<()> {
+        let (path, editor) = (permit.path(), self.begin(permit.path())?);
+        perform(permit, &editor.stored(path), None)?;
+        if self.lower().existing(path)?.is_none() {
+            return Ok(());
+        }
+        self.lower().apply(permit)?;
+        let base = Some(Base::study(self.lower(), path, &self.lower().stat(path)?));
+        let note = editor.note(path).map_err(fs::errno)?;
+        editor.set_note(path, note.map(|it| Note { base, ..it }).as_ref())
     }
 
     /// Tells whether the directory of `path` was only in the layer.

@@ -1,21 +1,17 @@
 //! One entry of the layer, compared with the real disk.
 
-use std::ffi::OsStr;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::Result;
 use nix::errno::Errno;
 
+use super::database::real_sides;
 use super::{Base, Form, HeldLayer, Note};
 use crate::disk::Disk;
 use crate::disk::install::install;
 use crate::gate::Contents;
-use crate::sys::fs::{self, Kind, Stat, errno};
-
-/// SQLite's. The first two hold data, and the third is rebuilt from them.
-const SIDE_SUFFIXES: [&str; 3] = ["-wal", "-journal", "-shm"];
+use crate::sys::fs::{self, Stat, errno};
 
 pub struct Kept {
     pub stat: Stat,
@@ -63,7 +59,8 @@ impl HeldLayer {
     }
 
     fn covers_its_base(&self, lower: &dyn Disk, path: &Path, kept: &Kept) -> bool {
-        if let Some(head) = head_of(path).and_then(|head| self.compare(lower, &head).ok())
+        if let Some(head) = self.database_of(path)
+            && let Ok(head) = self.compare(lower, &head)
             && head.form == Form::Copy
             && (!head.is_current || head.note.is_some_and(|note| note.sides.is_some()))
         {
@@ -82,15 +79,6 @@ impl HeldLayer {
             })
         });
         is_same && has_same_sides || self.is_open_database(path, &kept.stat)
-    }
-
-    /// Its users would go on with a mix of two databases if it went.
-    pub fn is_open_database(&self, path: &Path, stat: &Stat) -> bool {
-        let has_side = || side_files(path).any(|side| self.entry(&side).is_ok());
-        stat.kind == Kind::File
-            && fs::open_regular(&self.stored(path)).is_ok_and(|file| {
-                (is_database(&file) || has_side()) && fs::lock::has_writers(&file)
-            })
     }
 
     /// Lays a vetted file's held keys over the real file, which has changed.
@@ -125,41 +113,6 @@ impl HeldLayer {
         (note.base, note.keys) = (Some(Base::glance(&real)), Some(carried.keys));
         editor.set_note(path, Some(&note))
     }
-}
-
-pub fn is_database(file: &std::fs::File) -> bool {
-    let mut header = [0; 16];
-    nix::sys::uio::pread(file, &mut header, 0).is_ok() && header == *b"SQLite format 3\0"
-}
-
-pub fn side_files(database: &Path) -> impl Iterator<Item = PathBuf> {
-    SIDE_SUFFIXES.into_iter().map(|suffix| {
-        let mut side = database.as_os_str().to_owned();
-        side.push(suffix);
-        side.into()
-    })
-}
-
-/// The database that `path` would be a side file of.
-pub fn head_of(path: &Path) -> Option<PathBuf> {
-    let bytes = path.as_os_str().as_bytes();
-    let head = (SIDE_SUFFIXES.iter()).find_map(|suffix| bytes.strip_suffix(suffix.as_bytes()))?;
-    (!head.ends_with(b"/")).then(|| OsStr::from_bytes(head).into())
-}
-
-impl Base {
-    pub fn of_sides(lower: &dyn Disk, database: &Path) -> [Option<Base>; 2] {
-        real_sides(lower, database).map(|side| side.map(|(_, stat)| Base::glance(&stat)))
-    }
-}
-
-/// The real side files that hold data. A reader leaves an empty one behind.
-pub(super) fn real_sides(lower: &dyn Disk, database: &Path) -> [Option<(PathBuf, Stat)>; 2] {
-    let mut sides = side_files(database).map(|side| {
-        let stat = lower.stat(&side).ok()?;
-        (stat.kind == Kind::File && stat.size > 0).then_some((side, stat))
-    });
-    [(); 2].map(|()| sides.next().flatten())
 }
 
 /// Whether an error of `HeldLayer::entry` says that an entry above is no directory.

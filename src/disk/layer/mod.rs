@@ -7,6 +7,7 @@
 
 mod aside;
 mod change;
+mod database;
 mod group;
 mod kept;
 mod moves;
@@ -17,8 +18,9 @@ mod sight;
 mod store;
 
 pub use aside::Aside;
+pub use database::is_database;
 pub use group::held_group;
-pub use kept::{Kept, head_of, is_database, side_files};
+pub use kept::Kept;
 pub use note::{Author, Base, Note};
 pub use overlay::{Overlay, Viewer};
 pub use store::{Editor, EntryDraft, Form, HeldLayer};

@@ -158,9 +158,9 @@ impl Overlay {
         }
         let policy = self.viewer.gate.policy();
         if let Some(group) = super::held_group(path, policy.home()) {
-            let group = (group.to_owned(), is_cache);
-            if !self.touched.read().contains(&group) {
-                self.touched.write().insert(group);
+            let is_known = |it: &Path| self.touched.read().contains(&(it.to_owned(), is_cache));
+            if !group.ancestors().any(is_known) {
+                self.touched.write().insert((group.to_owned(), is_cache));
             }
         }
         Ok(())

@@ -6,7 +6,8 @@ use std::path::Path;
 use nix::Result;
 use nix::errno::Errno;
 
-use super::kept::{head_of, is_beneath_leaf};
+use super::database::head_of;
+use super::kept::is_beneath_leaf;
 use super::{Form, Kept, Overlay};
 use crate::policy::{Act, Holding, Outcome};
 use crate::sys::fs::{Kind, Stat};

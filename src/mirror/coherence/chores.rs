@@ -53,9 +53,9 @@ impl Chores {
         self.ring();
     }
 
-    pub fn ask_and_wait(&self, errand: Option<Errand>) {
+    pub fn ask_and_wait(&self, errand: Errand) {
         let (receipt, confirmed) = channel();
-        self.queue.lock().errands.extend(errand);
+        self.queue.lock().errands.push(errand);
         self.ask(Errand::Confirm(receipt));
         let _ = confirmed.recv_timeout(PATIENCE);
     }

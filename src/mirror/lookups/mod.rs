@@ -169,8 +169,10 @@ impl Lookups {
     }
 
     fn present(&self, real: &Stat, coverage: &Coverage) -> Attributes {
+        let mut stat = self.tree.presenter.show(real);
+        stat.identity.inode = coverage.number.unwrap_or(stat.identity.inode);
         Attributes {
-            stat: self.tree.presenter.show(real),
+            stat,
             ttl: coverage.attributes.map_or(Duration::ZERO, ttl),
         }
     }

@@ -58,6 +58,8 @@ pub(super) struct Coverage {
     /// `None` if the attributes may not be kept even for a moment.
     pub attributes: Option<bool>,
     pub is_pinned: bool,
+    /// The inode number to show, where that need not be the real one.
+    pub number: Option<u64>,
 }
 
 impl Nodes {
@@ -180,6 +182,7 @@ impl Nodes {
                 }
             }),
             is_pinned: node.pinned,
+            number: Some(node.number).filter(|it| *it != 0 && node.is(real) && !real.is_shared()),
         })
     }
 

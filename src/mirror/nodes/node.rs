@@ -19,6 +19,8 @@ pub struct Node {
     pub attached: bool,
     pub(super) lookups: u64,
     pub identity: Identity,
+    /// The inode number that the session first saw, or 0 if it has seen none.
+    pub(super) number: u64,
     pub kind: Kind,
     pub pinned: bool,
     pub(super) is_shared: bool,
@@ -54,6 +56,7 @@ impl Node {
             attached: false,
             lookups: 0,
             identity: stat.identity,
+            number: 0,
             kind: stat.kind,
             pinned: false,
             is_shared: false,

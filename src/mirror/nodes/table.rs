@@ -15,10 +15,12 @@ use super::{NodeId, ROOT};
 use crate::mirror::attributes::Fingerprint;
 use crate::mirror::handle::{Handle, HandleId};
 use crate::sys::fs::watch::Watch;
-use crate::sys::fs::{Identity, Stat};
+use crate::sys::fs::{Identity, Kind, Stat};
 
 /// Ids from here on are made up, for files whose inode number is another node's id.
 const FIRST_SYNTHETIC: NodeId = 1 << 63;
+/// Sets a file's inode number apart from the same one that a copy goes on showing.
+const REUSED_NUMBER: u64 = 1 << 47;
 /// How many missing names of one directory the kernel may remember for long.
 const MAX_ABSENT: usize = 128;
 
@@ -27,6 +29,8 @@ pub(super) struct Table {
     handles: FxHashMap<HandleId, Arc<Handle>>,
     /// The nodes of each file that has several names.
     shared: FxHashMap<Identity, Vec<NodeId>>,
+    /// The copies that show the inode number of the file that they replaced, by that number.
+    kept_numbers: FxHashMap<u64, NodeId>,
     /// The node that each thread was last told is stale, until its system call tries again.
     pub stale_opens: FxHashMap<u32, NodeId>,
     /// Directories that were moved outside, and that the kernel may still reach by their old names.
@@ -47,6 +51,7 @@ impl Table {
             nodes: [(ROOT, Box::new(node))].into_iter().collect(),
             handles: FxHashMap::default(),
             shared: FxHashMap::default(),
+            kept_numbers: FxHashMap::default(),
             stale_opens: FxHashMap::default(),
             strays: FxHashSet::default(),
             next_synthetic: FIRST_SYNTHETIC,
@@ -153,8 +158,13 @@ impl Table {
         } else {
             wanted
         };
-        self.nodes
-            .insert(id, Box::new(Node::new(parent, name.into(), stat)));
+        let keeper = self.kept_numbers.get(&wanted);
+        let is_reused = keeper.is_some_and(|it| self.get(*it).is_ok_and(|it| it.attached));
+        let node = Node {
+            number: wanted ^ (REUSED_NUMBER * u64::from(is_reused)),
+            ..Node::new(parent, name.into(), stat)
+        };
+        self.nodes.insert(id, Box::new(node));
         id
     }
 
@@ -220,6 +230,9 @@ impl Table {
     }
 
     /// The node now stands for another file, which took its place without a rename.
+    ///
+    /// A file keeps its inode number, since vim and cp take a new one for someone else's write. One
+    /// that had other names cannot, since those still have that number.
     pub fn adopt(&mut self, id: NodeId, stat: &Stat) {
         if self
             .get(id)
@@ -227,10 +240,17 @@ impl Table {
         {
             return;
         }
+        let was_shared = self.get(id).is_ok_and(|node| node.is_shared);
         self.unmark_shared(id);
-        if let Ok(node) = self.get_mut(id) {
-            (node.identity, node.cached) = (stat.identity, Fingerprint::UNKNOWN);
-            node.open.iter().for_each(|handle| handle.displace());
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
+        (node.identity, node.cached) = (stat.identity, Fingerprint::UNKNOWN);
+        node.open.iter().for_each(|handle| handle.displace());
+        if was_shared || node.kind != Kind::File {
+            self.kept_numbers.remove(&std::mem::take(&mut node.number));
+        } else if node.number != 0 {
+            self.kept_numbers.insert(node.number, id);
         }
     }
 
@@ -250,7 +270,12 @@ impl Table {
             self.detach(id);
             self.unmark_shared(id);
             self.strays.remove(&id);
-            if let Some(directory) = self.nodes.remove(&id).and_then(|node| node.directory) {
+            let node = self.nodes.remove(&id);
+            let number = node.as_ref().map_or(0, |node| node.number);
+            if self.kept_numbers.get(&number) == Some(&id) {
+                self.kept_numbers.remove(&number);
+            }
+            if let Some(directory) = node.and_then(|node| node.directory) {
                 watches.extend(directory.watches.iter().map(|watch| (*watch, id)));
             }
             id = parent;
@@ -324,7 +349,6 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::fs::Kind;
 
     fn stat(inode: u64, kind: Kind) -> Stat {
         Stat {
@@ -355,6 +379,18 @@ mod tests {
         assert!(second >= FIRST_SYNTHETIC);
         nodes.forget(first, 1);
         assert_eq!(enter(&mut nodes, ROOT, "c", stat(7, Kind::File)), 7);
+    }
+
+    #[test]
+    fn a_copy_keeps_its_number_and_no_other_file_shows_that() {
+        let mut nodes = table();
+        let copied = enter(&mut nodes, ROOT, "a", stat(7, Kind::File));
+        nodes.adopt(copied, &stat(8, Kind::File));
+        let reusing = enter(&mut nodes, ROOT, "b", stat(7, Kind::File));
+        assert_eq!(nodes.get(copied).unwrap().number, 7);
+        assert_ne!(nodes.get(reusing).unwrap().number, 7);
+        nodes.forget(copied, 1);
+        assert!(nodes.kept_numbers.is_empty());
     }
 
     #[test]

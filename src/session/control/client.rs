@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::address::with_address;
 use super::protocol::{self, Choice, MAX_REPLY, MAX_REQUEST, Prompt, Reply, Request};
+use crate::load::Widening;
 use crate::session::store::Record;
 
 /// A connection to a live session.
@@ -20,12 +21,12 @@ pub struct Client {
 }
 
 /// No change runs in the session until this is dropped or its process ends.
-pub struct Hold {
+pub struct Pause {
     connection: Client,
 }
 
-impl Hold {
-    /// Returns once the session sees what was changed under the hold. `note` is for the model.
+impl Pause {
+    /// Returns once the session sees what was changed during the pause. `note` is for the model.
     pub fn release(mut self, note: Option<String>) {
         // A session that has ended meanwhile has nothing to catch up on.
         let _ = self.connection.request::<()>(&note);
@@ -39,10 +40,10 @@ pub fn checkpoint(record: &Record, name: Option<&str>) -> Result<String> {
 }
 
 /// Waits for the changes under way in a live session, and keeps others from starting.
-pub fn hold(record: &Record) -> Result<Hold> {
+pub fn pause(record: &Record) -> Result<Pause> {
     let mut client = Client::connect(record)?;
-    client.request::<()>(&Request::Hold)?;
-    Ok(Hold { connection: client })
+    client.request::<()>(&Request::Pause)?;
+    Ok(Pause { connection: client })
 }
 
 impl Client {
@@ -67,20 +68,21 @@ impl Client {
     }
 
     /// Grants `pattern`, read as on a command line in `cwd`. Returns what to tell the user.
-    pub fn allow(&mut self, pattern: &OsStr, cwd: &Path, save: bool) -> Result<String> {
-        self.request(&Request::Allow {
-            pattern: pattern.into(),
-            cwd: cwd.into(),
-            save,
-        })
-    }
-
-    /// The same as `allow`, with built-in protection lifted there too.
-    pub fn unprotect(&mut self, pattern: &OsStr, cwd: &Path, save: bool) -> Result<String> {
-        self.request(&Request::Unprotect {
-            pattern: pattern.into(),
-            cwd: cwd.into(),
-            save,
+    pub fn allow(
+        &mut self,
+        pattern: &OsStr,
+        cwd: &Path,
+        (widening, save): (Widening, bool),
+    ) -> Result<String> {
+        let (pattern, cwd) = (pattern.into(), cwd.into());
+        self.request(&match widening {
+            Widening::Write => Request::Allow { pattern, cwd, save },
+            _ => Request::Widen {
+                widening,
+                pattern,
+                cwd,
+                save,
+            },
         })
     }
 

@@ -9,18 +9,12 @@ use anyhow::{Context, Result, bail};
 use crate::advice::Ungated;
 use crate::audit::{Caller, Event, Op};
 use crate::gate::Gate;
+use crate::load::Widening;
 use crate::policy::Policy;
 use crate::text::{printable, shell_word, short_path};
 
 /// Says why the gate does not judge a path, or `None` if it does.
 pub type Lanes = Arc<dyn Fn(&Path) -> Option<Ungated> + Send + Sync>;
-
-/// What a grant does besides.
-#[derive(Clone, Copy)]
-pub struct Widening {
-    pub unprotect: bool,
-    pub save: bool,
-}
 
 pub struct Grants {
     gate: Arc<Gate>,
@@ -36,29 +30,29 @@ impl Grants {
         &self,
         pattern: &OsStr,
         cwd: &Path,
-        Widening { unprotect, save }: Widening,
+        (widening, save): (Widening, bool),
         person: &Caller,
     ) -> Result<String> {
         let policy = self.gate.policy();
         let path = self.locate(&policy, pattern, cwd)?;
         self.gate.update_policy(|current| {
-            let wider = current.widened(pattern, cwd, unprotect)?;
-            let command = if unprotect {
-                "allow --unprotect"
-            } else {
-                "allow"
-            };
-            self.record((Op::Allow, command), pattern, &path, person)
+            let wider = current.widened(pattern, cwd, widening)?;
+            self.record((Op::Allow, widening.command()), pattern, &path, person)
                 .context("nothing was allowed")?;
             Ok(wider)
         })?;
         let mut message = format!(
-            "allowed {}",
+            "allowed {}{}",
+            if widening == Widening::Read {
+                "reading "
+            } else {
+                ""
+            },
             short_path(&path, policy.repo(), policy.home())
         );
         if save {
             let file = policy
-                .save_widening(pattern, cwd, unprotect)
+                .save_widening(pattern, cwd, widening)
                 .context("allowed for this session only")?;
             message += &format!(", and saved it for this repo in {}", printable(file));
         }

@@ -5,7 +5,7 @@ mod channel;
 mod client;
 mod grants;
 mod herald;
-mod hold;
+mod pause;
 mod peer;
 mod protocol;
 mod questions;
@@ -13,7 +13,7 @@ mod server;
 mod turns;
 
 pub use channel::{CHANNEL_VARIABLE, Channel, inside};
-pub use client::{Client, Hold, checkpoint, hold};
-pub use hold::is_stopped;
+pub use client::{Client, Pause, checkpoint, pause};
+pub use pause::is_stopped;
 pub use protocol::{Choice, Prompt};
 pub use server::Control;

@@ -24,8 +24,9 @@ pub enum Request {
         cwd: OsString,
         save: bool,
     },
-    /// `Allow`, with built-in protection lifted too.
-    Unprotect {
+    /// Any other grant. A session of 0.1.0 refuses this, where it would ignore a field of `Allow`.
+    Widen {
+        widening: crate::load::Widening,
         pattern: OsString,
         cwd: OsString,
         save: bool,
@@ -38,7 +39,8 @@ pub enum Request {
         name: Option<String>,
     },
     /// Stops all changes until the connection closes.
-    Hold,
+    #[serde(rename = "hold")]
+    Pause,
     /// Lists the pending questions. The connection counts as a watcher from then on.
     Questions,
     Answer {
@@ -155,7 +157,7 @@ mod tests {
                 choice: Choice::Once,
             },
             Request::Questions,
-            Request::Hold,
+            Request::Pause,
         ];
         for request in granting {
             let line = encode(&request, MAX_REQUEST).unwrap();

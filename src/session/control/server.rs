@@ -1,5 +1,6 @@
 //! The supervisor's end of the control socket and the inside channel.
 
+use std::ffi::OsString;
 use std::io::BufReader;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -11,14 +12,15 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::address::{SOCKET_NAME, with_address};
-use super::grants::{Grants, Lanes, Widening};
+use super::grants::{Grants, Lanes};
 use super::herald::Herald;
 use super::protocol::{self, Inquiry, MAX_REPLY, MAX_REQUEST, Request};
 use super::questions::{PATIENCE, Questions};
 use super::turns::Turns;
-use super::{Channel, hold, peer};
+use super::{Channel, pause, peer};
 use crate::advice::{Adviser, Ungated};
 use crate::gate::{Answer, Approver, Gate, Question};
+use crate::load::Widening;
 use crate::mirror::Mirror;
 use crate::session::store::Record;
 
@@ -138,33 +140,26 @@ impl Server {
 
     fn serve_requests(&self, stream: &UnixStream, pid: u32) -> Result<()> {
         let person = || self.gate.callers().identify(pid);
+        let allow = |paths: [OsString; 2], how| {
+            let [pattern, cwd] = paths.map(|path| self.record.unmirrored(path));
+            respond(
+                stream,
+                self.grants.allow(pattern.as_ref(), &cwd, how, &person()),
+            )
+        };
         let mut requests = BufReader::new(stream);
         let mut watcher = None;
         while let Some(request) = protocol::receive(&mut requests, MAX_REQUEST)? {
             match request {
-                Request::Allow {
-                    ref pattern,
-                    ref cwd,
-                    save,
+                Request::Allow { pattern, cwd, save } => {
+                    allow([pattern, cwd], (Widening::Write, save))
                 }
-                | Request::Unprotect {
-                    ref pattern,
-                    ref cwd,
+                Request::Widen {
+                    widening,
+                    pattern,
+                    cwd,
                     save,
-                } => {
-                    let [pattern, cwd] =
-                        [pattern, cwd].map(|path| self.record.unmirrored(path.clone()));
-                    let unprotect = matches!(request, Request::Unprotect { .. });
-                    respond(
-                        stream,
-                        self.grants.allow(
-                            pattern.as_ref(),
-                            &cwd,
-                            Widening { unprotect, save },
-                            &person(),
-                        ),
-                    )
-                }
+                } => allow([pattern, cwd], (widening, save)),
                 Request::Revoke { pattern, cwd } => {
                     let [pattern, cwd] = [pattern, cwd].map(|path| self.record.unmirrored(path));
                     respond(
@@ -173,10 +168,12 @@ impl Server {
                     )
                 }
                 Request::Checkpoint { name } => respond(stream, checkpoint(&self.gate, name)),
-                Request::Hold => hold::serve((&self.gate, &self.turns), &mut requests, pid, || {
-                    let working_dirs = self.record.working_dirs.iter();
-                    working_dirs.for_each(|dir| self.mirror.invalidate(dir));
-                }),
+                Request::Pause => {
+                    pause::serve((&self.gate, &self.turns), &mut requests, pid, || {
+                        let working_dirs = self.record.working_dirs.iter();
+                        working_dirs.for_each(|dir| self.mirror.invalidate(dir));
+                    })
+                }
                 Request::Questions => {
                     watcher.get_or_insert_with(|| self.questions.watch());
                     respond(stream, Ok(self.questions.prompts(self.record.places())))

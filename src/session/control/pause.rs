@@ -13,7 +13,7 @@ use crate::gate::Gate;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-/// Holds the gate until process `pid` hangs up, or sends what the model should be told, if anything.
+/// Pauses the gate until process `pid` hangs up, or sends what the model should be told, if anything.
 pub(super) fn serve(
     (gate, turns): (&Gate, &Turns),
     requests: &mut BufReader<&UnixStream>,
@@ -22,14 +22,14 @@ pub(super) fn serve(
 ) -> Result<()> {
     let stream = *requests.get_ref();
     let agree = || protocol::send(stream, &Reply::Ok(()), MAX_REPLY);
-    let hold = gate.hold();
+    let pause = gate.pause();
     if let Some(journal) = gate.journal() {
         journal.settle();
     }
     agree()?;
     await_end(requests, pid)?;
     let note = protocol::receive::<Option<String>>(requests, MAX_REQUEST)?;
-    drop(hold);
+    drop(pause);
     // The kernel takes no news of a directory while a request waits in it, so this cannot come first.
     catch_up();
     if let Some(note) = note.flatten() {
