@@ -166,7 +166,7 @@ fn a_database_goes_with_its_side_files_and_never_while_it_is_open() {
         .exits(1)
         .stderr_has("has this database open");
     let drop = world.sh("writeward drop --all");
-    drop.fails().stderr_has("nothing was dropped");
+    drop.exits(125).stderr_has("nothing was dropped");
     session.sh("exec 3>&-; wait").succeeds();
     session.finish().succeeds();
 

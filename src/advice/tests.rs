@@ -76,7 +76,7 @@ fn a_remedy_never_replaces_the_write_set_of_a_lower_layer() {
 fn a_remedy_fits_the_rule() {
     let mut site = Site::new();
     site.write(".writeward.toml", "write = ['src']");
-    let mut loaded = site.load("--hide secret --deny no --write ~/c -- claude");
+    let mut loaded = site.load("--hide secret --deny no --write ~/c --no-hold -- claude");
     loaded.policy = loaded.policy.without_grant("src/x", &site.repo).unwrap();
     for (name, remedy) in [
         ("secret", "to allow: remove that rule"),
@@ -137,7 +137,7 @@ fn the_brief_lists_the_effects_that_are_allowed() {
     let flags = "--write src --write docs/*.md --write src/k --deny src/k --net a -- codex";
     let brief = site.load(flags).brief();
     for line in [
-        "- Create, change and delete files in: ~/repo/docs/*.md, ~/repo/src\n",
+        "- Create, change and delete files in: ~/.codex/worktrees, ~/repo/docs/*.md, ~/repo/src\n",
         "- (In the repo, that holds only for: ~/repo/docs, ~/repo/src)\n",
         "- Let these programs keep their own state and caches: codex\n",
         "- Connect to: a\n",

@@ -28,7 +28,20 @@ pub fn lay(place: &Path, storage: &Path, mode: u32) -> io::Result<()> {
     // Unless it is volatile, unmounting it waits until the whole disk is synced.
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile");
     let kind = Some("overlay");
-    Ok(mount(kind, place, kind, INERT, Some(options.as_str()))?)
+    mount(kind, place, kind, INERT, Some(options.as_str()))?;
+    open_to_owner(&storage.join("work"))
+}
+
+/// The kernel makes its working files with no permissions, which stops a backup or an `rm -r` of
+/// the state directory.
+fn open_to_owner(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    if path.is_dir() {
+        for entry in fs::read_dir(path)? {
+            open_to_owner(&entry?.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes the overlay at `place` forget the names that are not in use.

@@ -28,7 +28,7 @@ fn git(site: &Site, arguments: &[&str]) {
 #[test]
 fn user_settings_grant_and_restrict() {
     let site = site_with("~/.claude/settings.json");
-    site.load("-- claude")
+    site.load("--no-hold -- claude")
         .allows("x ~/lib/x ~/out/x")
         .refuses("~/lib/keep ~/lib/.envrc");
     site.load("--review -- claude").refuses("~/lib/x ~/out/x");
@@ -72,10 +72,13 @@ fn local_settings_grant_while_git_does_not_track_them() {
 #[test]
 fn its_state_file_gains_no_server_or_permission() {
     let site = Site::new();
-    let loaded = site.load("-- claude");
-    loaded
-        .gives(Outcome::Deny, Act::Modify, "~/.claude.json")
-        .gives(Outcome::Deny, REMOVE_FILE, "~/.claude.json");
+    let loaded = site.load("--no-hold -- claude");
+    let vetted = Outcome::Vet(Vetting::ClaudeState);
+    loaded.gives(vetted, Act::Modify, "~/.claude.json").gives(
+        Outcome::Deny,
+        REMOVE_FILE,
+        "~/.claude.json",
+    );
     loaded.gives(
         Outcome::Scratch,
         Act::CreateFile,
@@ -106,12 +109,12 @@ fn its_state_file_gains_no_server_or_permission() {
 #[test]
 fn its_sandboxs_mount_points_are_scratch_only_while_that_is_on() {
     let site = Site::new();
-    site.load("-- claude").refuses(".mcp.json");
+    site.load("--no-hold -- claude").refuses(".mcp.json");
     site.write(
         "~/.claude/settings.json",
         r#"{"sandbox": {"enabled": true}}"#,
     );
-    let loaded = site.load("-- claude");
+    let loaded = site.load("--no-hold -- claude");
     loaded
         .gives(Outcome::Scratch, Act::CreateFile, ".mcp.json")
         .gives(Outcome::Deny, Act::Modify, ".mcp.json");

@@ -90,9 +90,11 @@ fn what_is_protected_is_held_and_what_is_vetted_stays_vetted() {
         loaded
             .gives(Outcome::Vet(how), Act::Modify, name)
             .gives(Outcome::Vet(how), Act::PlaceFile, name)
-            .gives(Outcome::Hold(Protected), CHMOD, name)
             .gives(Outcome::Hold(Protected), REMOVE_FILE, name);
     }
+    loaded
+        .gives(Outcome::Hold(Protected), CHMOD, ".git/config")
+        .gives(Outcome::Allow, CHMOD, "~/.claude.json");
     site.load("--hold")
         .holds(Protected, "~/.claude.json ~/.claude/settings.json");
     site.load("--hold --write ~")

@@ -30,7 +30,7 @@ fn a_profile_grants_state_and_nothing_that_runs() {
     let mut site = Site::new();
     site.write("~/.cargo/registry/src/index/old-1.0/lib.rs", "");
     site.write("~/.claude/shell-snapshots/theirs.sh", "");
-    let loaded = site.load("--profile cargo --write src -- claude");
+    let loaded = site.load("--profile cargo --write src --no-hold -- claude");
     loaded.allows(
         "src/x ~/.claude/plans/p.md ~/.claude/projects/p/memory/m.md \
         ~/.claude/plugins/store/x ~/.cargo/.package-cache",
@@ -53,7 +53,7 @@ fn a_profile_grants_state_and_nothing_that_runs() {
     );
 
     site.set("CLAUDE_CONFIG_DIR", site.path("~/c[1]"));
-    let moved = site.load("-- claude");
+    let moved = site.load("--no-hold -- claude");
     moved
         .allows("~/c[1]/plans/p.md")
         .refuses("~/.claude/plans/p.md");
@@ -70,7 +70,7 @@ fn a_profile_grants_state_and_nothing_that_runs() {
 fn review_keeps_an_agents_state_but_not_its_memory() {
     let site = Site::new();
     site.write("Cargo.toml", "");
-    let loaded = site.load("--review -- claude");
+    let loaded = site.load("--review --no-hold -- claude");
     loaded.allows("~/.claude/sessions/1.json ~/.claude/projects/p/571319c5-bd75-42e3.jsonl");
     loaded.refuses(
         "src/a.rs .git/index ~/.claude/projects/p/memory/m.md ~/.claude/plans/p.md \
@@ -135,7 +135,7 @@ fn review_drops_secret_shaped_variables_but_for_the_agents_own() {
 #[test]
 fn a_profile_may_let_a_directory_be_made_but_not_filled() {
     let site = Site::new();
-    site.load("-- claude")
+    site.load("--no-hold -- claude")
         .gives(
             Outcome::Allow,
             Act::PlaceDirectory,
@@ -193,9 +193,9 @@ fn review_expects_a_tool_to_try_its_cache_but_not_an_agent_its_memory() {
         let policy = site.load(line).policy;
         ["~/.cargo/registry/x", "~/.claude/plans/x"].map(|name| policy.expects(&site.path(name)))
     };
-    assert_eq!(expected("--review -- claude"), [true, false]);
-    assert_eq!(expected("-- claude"), [false, false]);
-    site.load("--review --profile claude")
+    assert_eq!(expected("--no-hold --review -- claude"), [true, false]);
+    assert_eq!(expected("--no-hold -- claude"), [false, false]);
+    site.load("--no-hold --review --profile claude")
         .refuses("~/.claude/plans/x");
 }
 
