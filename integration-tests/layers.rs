@@ -8,7 +8,7 @@ const ARROWS: &[(&str, &[&str])] = &[
     ("cli", &["session"]),
     ("session", &["fuse", "confine", "net", "held", "connect"]),
     ("held", &["changes"]),
-    ("connect", &["audit", "policy"]),
+    ("connect", &["audit"]),
     ("fuse", &["mirror"]),
     ("mirror", &["disk"]),
     ("changes", &["disk"]),
@@ -21,7 +21,7 @@ const ARROWS: &[(&str, &[&str])] = &[
     ("protect", &["policy", "git_index"]),
     ("policy", &["shield", "sys", "text"]),
     ("shield", &["address", "text"]),
-    ("audit", &["sys", "text"]),
+    ("audit", &["policy"]),
     ("journal", &["git_index", "text"]),
     ("git_index", &["sys"]),
     ("address", &[]),
@@ -54,10 +54,6 @@ fn used_by(source: &str) -> Vec<&str> {
 fn check(module: &str, path: &Path) -> usize {
     if let Ok(entries) = fs::read_dir(path) {
         return entries.map(|it| check(module, &it.unwrap().path())).sum();
-    }
-    // It only forwards, and goes with its last caller.
-    if path.ends_with("policy/former.rs") {
-        return 0;
     }
     let source = fs::read_to_string(path).unwrap();
     let used = used_by(&source);

@@ -67,7 +67,7 @@ impl Adviser<'_> {
                 format!("to allow: writeward allow {pattern}")
             }
             Cause::OutsideWriteSet => self.granting(path, change),
-            Cause::WriteSet => "to answer: writeward watch".into(),
+            Cause::WriteSet | Cause::Profile => "to answer: writeward watch".into(),
         }
     }
 

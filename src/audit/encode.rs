@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::record::{Decision, FORMAT_VERSION};
 use super::{Caller, Event, Op, Parent};
+use crate::policy::Cause;
 use crate::text::{spellings, write_json};
 
 /// How many verdicts a line stands for.
@@ -41,6 +42,8 @@ struct Head<'a> {
     host: Option<&'a str>,
     decision: Decision,
     rule: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<Cause>,
     #[serde(skip_serializing_if = "is_false")]
     scratch: bool,
     #[serde(skip_serializing_if = "is_false")]
@@ -100,6 +103,7 @@ pub(super) fn encode(
             Decision::Deny
         },
         rule: event.rule,
+        cause: event.cause,
         scratch: event.scratch,
         held: matches!(weight, Weight::Held),
         expected: event.expected,

@@ -125,6 +125,7 @@ impl State {
                 allowed: false,
                 expected: false,
                 rule: "its record could not be written",
+                cause: None,
                 ..*event
             });
         })

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Parent};
+use crate::policy::Cause;
 
 /// The `v` of every record that this build writes and reads.
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -88,6 +89,8 @@ pub struct Event<'a> {
     pub host: Option<&'a str>,
     pub allowed: bool,
     pub rule: &'a str,
+    /// The kind of `rule`, where the policy decided about a path.
+    pub cause: Option<Cause>,
     pub caller: &'a Caller,
     pub scratch: bool,
     /// A refusal that the summary and `--fail-on-deny` leave out.
@@ -111,6 +114,7 @@ pub struct Record {
     pub host: Option<String>,
     pub allowed: bool,
     pub rule: String,
+    pub cause: Option<Cause>,
     pub caller: Caller,
     pub scratch: bool,
     /// It went ahead in the held layer. Only a cache's counts as `allowed`.
@@ -136,6 +140,7 @@ impl Record {
             host: event.host.map(str::to_owned),
             allowed: event.allowed,
             rule: event.rule.to_owned(),
+            cause: event.cause,
             caller: event.caller.clone(),
             scratch: event.scratch,
             held: false,
@@ -165,6 +170,7 @@ impl Record {
             host: self.host.as_deref(),
             allowed: self.allowed,
             rule: &self.rule,
+            cause: self.cause,
             caller: &self.caller,
             scratch: self.scratch,
             expected: self.expected,
@@ -194,6 +200,8 @@ struct Stored {
     host: Option<String>,
     decision: Decision,
     rule: String,
+    /// Untyped, since a later release may know more causes.
+    cause: Option<serde_json::Value>,
     #[serde(default)]
     scratch: bool,
     #[serde(default)]
@@ -228,8 +236,13 @@ impl TryFrom<Stored> for Record {
             op: stored.op,
             path: exact_path(stored.path, stored.path_b64)?,
             to: exact_path(stored.to, stored.to_b64)?,
-            host: stored.host,
             allowed: stored.decision == Decision::Allow,
+            cause: match stored.cause {
+                Some(cause) => Cause::deserialize(cause).ok(),
+                None if stored.held || stored.host.is_some() => None,
+                None => cause_in_first_release(&stored.rule),
+            },
+            host: stored.host,
             rule: stored.rule,
             caller: Caller::new(stored.pid, stored.ns_pid, exe, stored.parents),
             scratch: stored.scratch,
@@ -241,6 +254,14 @@ impl TryFrom<Stored> for Record {
             sample: stored.sample,
         })
     }
+}
+
+/// Version 0.1.0 logged only a rule's text. This is its wording, whatever rules say today.
+fn cause_in_first_release(rule: &str) -> Option<Cause> {
+    if rule.split(':').next() == Some("outside the write set") {
+        return Some(Cause::OutsideWriteSet);
+    }
+    rule.contains("(profile ").then_some(Cause::Profile)
 }
 
 fn exact_path(text: Option<String>, encoded: Option<String>) -> Result<Option<PathBuf>, String> {

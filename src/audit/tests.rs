@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use super::repeats::Repeats;
 use super::*;
+use crate::policy::Cause;
 use crate::text::steers_terminal;
 
 struct Fixture {
@@ -63,6 +64,7 @@ fn refusal<'a>(path: &'a (impl AsRef<Path> + ?Sized), caller: &'a Caller) -> Eve
         host: None,
         allowed: false,
         rule: "outside the write set",
+        cause: None,
         caller,
         scratch: false,
         expected: false,
@@ -94,6 +96,30 @@ fn a_record_has_the_documented_fields_in_order() {
             r#""exe":"/usr/bin/dash","parents":[{"pid":13120,"exe":"/bin/claude"}]}"#,
             "\n"
         )
+    );
+}
+
+#[test]
+fn a_cause_is_read_from_its_field_and_in_a_log_without_one_from_the_released_wording() {
+    let cause_of = |fields: &str| {
+        let line = format!(
+            r#"{{"v":1,"time":"2026-12-25T10:11:12Z","op":"open","decision":"deny",{fields}}}"#
+        );
+        serde_json::from_str::<Record>(&line).unwrap().cause
+    };
+    let outside = r#""rule":"outside the write set""#;
+    assert_eq!(cause_of(outside), Some(Cause::OutsideWriteSet));
+    assert_eq!(
+        cause_of(&format!(r#"{outside},"cause":"revoked""#)),
+        Some(Cause::Revoked)
+    );
+    assert_eq!(
+        cause_of(&format!(r#"{outside},"cause":"from_a_later_release""#)),
+        None
+    );
+    assert_eq!(
+        cause_of(r#""rule":"outside the write set, narrowed by x""#),
+        None
     );
 }
 

@@ -53,6 +53,7 @@ impl Gate {
             allowed,
             rule,
             caller: &self.callers.identify(thread.unwrap_or(0)),
+            cause: None,
             scratch: false,
             expected: !allowed && is_expected,
             remedy: remedy.as_deref(),

@@ -16,7 +16,7 @@ use super::tickets::Tickets;
 use super::{Answer, Attempt, Attribute, Gate, Operation, Permit, Requester, Route};
 use crate::audit::{Caller, Op};
 use crate::journal::Effect;
-use crate::policy::{Act, Holding, Outcome};
+use crate::policy::{Act, Holding, Outcome, Rule};
 use crate::sys::fs::Stat;
 
 /// A descriptor is judged once, at open. That holds until the policy changes or the file moves.
@@ -27,7 +27,7 @@ pub struct Lease(Mutex<(Terms, Tickets)>);
 pub(super) struct Terms {
     path: PathBuf,
     other_names: Vec<PathBuf>,
-    rule: String,
+    rule: Rule,
     caller: Arc<Caller>,
     scratch: bool,
     draft: bool,
@@ -76,14 +76,14 @@ impl Gate {
     pub(super) fn terms(
         &self,
         permit: &Permit,
-        (rule, policy_revision): (&str, u64),
+        (rule, policy_revision): (&Rule, u64),
         other_names: &[PathBuf],
         caller: Arc<Caller>,
     ) -> Terms {
         Terms {
             path: permit.path.to_owned(),
             other_names: other_names.to_owned(),
-            rule: rule.to_owned(),
+            rule: rule.clone(),
             caller,
             scratch: matches!(permit.route, Route::Scratch | Route::Draft),
             draft: permit.route == Route::Draft,
@@ -101,7 +101,7 @@ impl Gate {
         permit.route = Route::Scratch;
         let terms = self.terms(
             &permit,
-            (SCRATCH_RULE, 0),
+            (&SCRATCH_RULE, 0),
             &[],
             self.callers.identify(thread),
         );
@@ -167,7 +167,7 @@ impl Gate {
             return Err(self.refuse(attempt, &Denial::because(path, reason)));
         }
         match terms.holding {
-            Some(holding) => self.record_held(attempt, path, holding, &terms.rule),
+            Some(holding) => self.record_held(attempt, path, holding, &terms.rule.text),
             None => self.allow(attempt, &terms.rule, terms.scratch),
         }?;
         Ok(permit)

@@ -284,10 +284,11 @@ impl Gate {
         })
     }
 
-    fn allow(&self, attempt: Attempt, rule: &str, scratch: bool) -> Result<(), Errno> {
+    fn allow(&self, attempt: Attempt, rule: &Rule, scratch: bool) -> Result<(), Errno> {
         let event = Event {
             scratch,
-            ..attempt.event(true, rule)
+            cause: Some(rule.cause),
+            ..attempt.event(true, &rule.text)
         };
         self.record(&event).then_some(()).ok_or(Errno::EACCES)
     }
@@ -316,6 +317,7 @@ impl Gate {
         self.record(&Event {
             // Tools answer EXDEV by copying, so nothing has gone wrong for them.
             expected: denial.errno == Errno::EXDEV || policy.expects(&denial.path),
+            cause: denial.rule.map(|rule| rule.cause),
             remedy: remedy.as_deref(),
             obstacle: Some(&denial.path),
             ..attempt.event(false, &denial.reason)
@@ -348,6 +350,7 @@ impl<'a> Attempt<'a> {
             allowed,
             rule,
             caller: self.caller,
+            cause: None,
             scratch: false,
             expected: false,
             remedy: None,

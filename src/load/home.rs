@@ -14,7 +14,7 @@ use super::credentials::{SIGNER_LISTS, git_settings, paths_in};
 use super::git;
 use super::layer::{Item, Key, Source};
 use super::loader::Loader;
-use crate::policy::{Act, Clause, Effect, HIDDEN_HOME, Outcome, Pattern, Policy, Segment, glob};
+use crate::policy::{Act, Clause, Effect, Outcome, Pattern, Policy, Segment, glob};
 use crate::text::shell_word;
 
 /// Git's settings that name a file which it reads.
@@ -65,7 +65,7 @@ impl Loader<'_> {
             policy: &policy,
         };
         let home = Pattern::literal(policy.home());
-        let rule = format!("{HIDDEN_HOME}: {}", item.describe());
+        let rule = format!("the home is hidden: {}", item.describe());
         revealing.add(Effect::HideHome, home, rule, true);
         for item in self.layers.values(Key::Read) {
             let pattern = revealing.compiler.grant_pattern(item)?;

@@ -115,10 +115,9 @@ impl Effect {
             Settings | Cache | HomeState | Misleading => Cause::OutsideWriteSet,
             Revoked => Cause::Revoked,
             Narrowed | Excluded => Cause::Narrowed,
-            Uncover | Unprotect | Scope | Grant | State | EmptyDir | EmptyFile | Live
-            | GitGrant | Within | Beside | Scratch | Ask | Expect | NoUndo | Read => {
-                Cause::WriteSet
-            }
+            State | EmptyDir | EmptyFile => Cause::Profile,
+            Uncover | Unprotect | Scope | Grant | Live | GitGrant | Within | Beside | Scratch
+            | Ask | Expect | NoUndo | Read => Cause::WriteSet,
         }
     }
 

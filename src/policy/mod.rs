@@ -40,7 +40,7 @@ pub use index::{Hits, Index, Subject};
 pub use judge::OUTSIDE_WRITE_SET;
 pub use landmarks::{GitDirs, KnownCache, Landmarks};
 pub use pattern::{Pattern, Segment};
-pub use reading::{HIDDEN_HOME, Sight};
+pub use reading::Sight;
 pub use verdict::{Act, Cause, Outcome, Rule, Verdict, Vetting};
 
 /// Everything that a session may and may not do. Cheap to clone.

@@ -4,9 +4,6 @@ use std::path::Path;
 
 use super::{Effect, Hits, Policy, Rule};
 
-/// How the text of the rule that hides the home starts.
-pub const HIDDEN_HOME: &str = "the home is hidden";
-
 /// What is readable in a hidden home.
 const REVEALING: [Effect; 6] = [
     Effect::Read,

@@ -2,6 +2,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
+use serde::{Deserialize, Serialize};
+
 use super::facts::Claim;
 use super::holding::Holding;
 
@@ -76,7 +78,8 @@ pub struct Rule {
 pub struct RuleId(u64);
 
 /// What kind of rule decided, and so what would change the verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Cause {
     OwnFiles,
     Hide,
@@ -90,6 +93,8 @@ pub enum Cause {
     Redirect,
     Protection,
     WriteSet,
+    /// An agent's or a tool's profile grants it.
+    Profile,
     /// No grant covers it.
     OutsideWriteSet,
     /// The repo's own policy leaves it out.

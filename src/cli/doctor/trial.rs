@@ -96,7 +96,9 @@ fn try_all(mode: Mode, holding: &str) -> Result<Proof> {
         };
         let path = Some(attempt.path_in(&home.path));
         let logged = refusals.iter().find(|it| it.path == path || it.to == path);
-        let layer = match logged.filter(|it| !it.rule.starts_with("Seatbelt")) {
+        // Seatbelt's reports are in the log too, and have no cause.
+        let has_reports = matches!(mode, Mode::Seatbelt | Mode::SeatbeltAlone);
+        let layer = match logged.filter(|it| !has_reports || it.held || it.cause.is_some()) {
             Some(held) if held.held => "gate: held, and not on the real disk".to_owned(),
             Some(refusal) => format!("gate: {}", audit::sentence(&refusal.rule)),
             None => silent_layer(mode, errno),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::audit::Record;
 use crate::cli::output::plural;
+use crate::policy::Cause;
 use crate::protect::DEPENDENCY_DIRS;
 use crate::session::store;
 
@@ -74,7 +75,7 @@ impl<'a> Folds<'a> {
             return inside.filter(is_filled).last().map(Path::to_owned);
         }
         // What the user granted is theirs to watch.
-        if !(record.held || record.scratch || record.rule.contains("(profile ")) {
+        if !(record.held || record.scratch || record.cause == Some(Cause::Profile)) {
             return None;
         }
         let shared = SHARED_DIRS.iter().map(|it| home.join(it));

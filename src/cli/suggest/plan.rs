@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::caution::Caution;
 use crate::advice::{GRANT_THE_FILE_INSTEAD, Needs};
 use crate::audit::{Op, Record, sentence};
-use crate::policy::{HIDDEN_HOME, OUTSIDE_WRITE_SET};
+use crate::policy::Cause;
 use crate::session::store;
 
 /// This many grants in one directory become a grant of the directory.
@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
             let why = "a connection; `net` lists the hosts that may be reached";
             return self.withhold(self.session.places().target(record), why.to_owned(), record);
         };
-        if record.rule.starts_with(HIDDEN_HOME) && path.to_str().is_some() {
+        if record.cause == Some(Cause::HiddenHome) && path.to_str().is_some() {
             return self.read(path, Need::of(record));
         }
         if let Some(profile) = self
@@ -214,9 +214,9 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Not if the rule goes on to name a repo's own policy or a revocation: no grant lifts those.
+/// Not if a repo's own policy or a revocation left it out: no grant lifts those.
 fn is_grantable(record: &Record) -> bool {
-    record.rule.split(':').next() == Some(OUTSIDE_WRITE_SET)
+    record.cause == Some(Cause::OutsideWriteSet)
 }
 
 impl Need {

@@ -8,7 +8,7 @@ use lru::LruCache;
 
 use crate::advice::Needs;
 use crate::audit::{Op, Record};
-use crate::policy::OUTSIDE_WRITE_SET;
+use crate::policy::Cause;
 
 /// More than any terminal has rows.
 const FEED_LENGTH: usize = 300;
@@ -117,7 +117,7 @@ impl Activity {
             return;
         }
         let path = record.refused_path().map(|path| {
-            let is_outside = record.rule.starts_with(OUTSIDE_WRITE_SET);
+            let is_outside = record.cause.is_some_and(Cause::is_outside_write_set);
             let needed = self.needs.grant_for(path).filter(|_| is_outside);
             needed.unwrap_or_else(|| path.to_owned())
         });
@@ -160,7 +160,7 @@ impl Activity {
             if is_covered
                 && !refusal.record.held
                 && (refusal.path == change.path
-                    || refusal.record.rule.starts_with(OUTSIDE_WRITE_SET))
+                    || (refusal.record.cause).is_some_and(Cause::is_outside_write_set))
             {
                 refusal.granted = change.op == Op::Allow;
             }

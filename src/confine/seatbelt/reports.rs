@@ -105,6 +105,7 @@ impl SeatbeltReport {
                 false => "Seatbelt's report: refused by the profile",
             },
             caller: &caller,
+            cause: None,
             scratch: false,
             expected: path.is_some_and(|path| gate.policy().expects(path)),
             remedy: None,

@@ -6,6 +6,7 @@ mod vetting;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 
@@ -15,15 +16,16 @@ use super::holds::{Hold, Holds, IMPLIED_RULE};
 use super::permit::Sharing;
 use super::privilege::lent_power;
 use super::{Attribute, Contents, Gate, Operation, Request, Route, Survey};
-use crate::policy::{Act, Holding, Outcome, Policy, Rule, Verdict, Vetting};
+use crate::policy::{Act, Cause, Holding, Outcome, Policy, Rule, Verdict, Vetting};
 use crate::sys::fs::{Kind, Stat};
 
-pub(super) const SCRATCH_RULE: &str = "scratch file";
+pub(super) static SCRATCH_RULE: LazyLock<Rule> =
+    LazyLock::new(|| Rule::fixed(Cause::WriteSet, "scratch file"));
 
 pub(super) struct Allowed<'p> {
     pub route: Route,
     pub sharing: Sharing,
-    pub rule: &'p str,
+    pub rule: &'p Rule,
     /// Each path that a person must agree to, with the rule that says so.
     pub asks: Vec<(PathBuf, &'p Rule)>,
     pub holds: Holds,
@@ -59,7 +61,7 @@ pub(super) fn judge<'p>(
         policy,
         survey,
         facts,
-        rule: SCRATCH_RULE,
+        rule: &SCRATCH_RULE,
         sharing: Sharing::None,
         asks: Vec::new(),
         holds: Holds::default(),
@@ -92,7 +94,7 @@ struct Judge<'p, 's> {
     survey: &'s dyn Survey,
     facts: &'s SessionFacts<'s>,
     /// The rule that allowed the last path named.
-    rule: &'p str,
+    rule: &'p Rule,
     sharing: Sharing,
     asks: Vec<(PathBuf, &'p Rule)>,
     holds: Holds,
@@ -193,7 +195,7 @@ impl<'p> Judge<'p, '_> {
             }
             Outcome::Scratch => Placement::Scratch,
         };
-        self.rule = &verdict.rule.text;
+        self.rule = verdict.rule;
         Ok((placement, verdict.rule))
     }
 

@@ -108,6 +108,7 @@ impl Grants {
             allowed: true,
             rule: &format!("writeward {command} {}", shell_word(pattern)),
             caller: person,
+            cause: None,
             scratch: false,
             expected: false,
             remedy: None,
