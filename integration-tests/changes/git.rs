@@ -137,3 +137,27 @@ fn a_linked_worktrees_commit_is_undone_or_staged_in_its_main_repo() {
     main.assert_same(&world.exact_snapshot(".git"));
     there("writeward apply && git fsck --strict && git log -1 --format=%s").stdout_has("\nagent\n");
 }
+
+/// The files that one operation of Jujutsu writes.
+fn jj_operation(new: &str, old: &str) -> String {
+    format!(
+        "mkdir -p .jj/repo/op_store .jj/repo/op_heads/heads .jj/working_copy; cd .jj
+        echo {old} > repo/op_store/{new}; echo {new} > working_copy/checkout
+        rm -f repo/op_heads/heads/{old}; touch repo/op_heads/heads/{new}; cd .."
+    )
+}
+
+#[test]
+fn jujutsus_state_goes_back_whole_or_not_at_all_and_its_operations_stay() {
+    let state = "ls .jj/repo/op_heads/heads; cat .jj/working_copy/checkout .jj/repo/op_store/b";
+    for (is_built_on, status, expected) in [(false, 0, "a\na\na"), (true, 1, "c\nc\na")] {
+        let world = World::new();
+        world.sh(&jj_operation("a", "root")).succeeds();
+        world.guarded("", &jj_operation("b", "a")).succeeds();
+        if is_built_on {
+            world.sh(&jj_operation("c", "b")).succeeds();
+        }
+        world.sh("writeward undo").exits(status);
+        world.sh(state).prints(expected);
+    }
+}

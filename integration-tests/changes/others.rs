@@ -142,6 +142,11 @@ fn an_edit_to_an_idle_open_file_is_told_from_the_sessions_after_a_kill() {
     world.wait_until_idle();
     world.sh("writeward undo").exits(1).stderr_has("README.md");
     assert_eq!(world.read("README.md"), "readme\nagent\nmine\n");
+
+    let there_and_back = "writeward undo --force && writeward undo --redo";
+    world.sh(there_and_back).succeeds();
+    world.sh("writeward undo");
+    assert_eq!(world.read("README.md"), "readme\nagent\nmine\n");
 }
 
 #[test]
@@ -260,4 +265,49 @@ fn conflicts_in_ignored_build_output_are_one_line() {
         .stderr_has(".env ")
         .stderr_has("52 ignored paths in out ");
     assert_eq!(outcome.stderr.lines().count(), 3, "{outcome}");
+}
+
+#[test]
+fn a_file_that_was_moved_and_saved_again_goes_only_if_it_gets_its_place_back() {
+    let world = World::new();
+    world.write("f", "mine\nb\n");
+    world.guarded("", "mv f g; sed -i s/b/c/ g").succeeds();
+    world.write("f", "new\n");
+    world
+        .sh("writeward undo")
+        .exits(1)
+        .stderr_has("not going back");
+    assert_eq!(world.read("g"), "mine\nc\n");
+    world
+        .sh("rm f; writeward undo g >&2; cat f; test ! -e g")
+        .prints("mine\nb");
+}
+
+#[test]
+fn an_edit_between_another_sessions_changes_of_mode_is_a_conflict() {
+    let world = World::new();
+    let first = world.run_session("", "echo v=1 >README.md");
+    let mut second = world.session("");
+    second.sh("chmod +x README.md").succeeds();
+    world.sh("sleep 0.02; echo v=2 >README.md").succeeds();
+    second.sh("chmod -x README.md").succeeds();
+    second.finish();
+    world
+        .sh(&format!("writeward undo --session {first}"))
+        .exits(1);
+    assert_eq!(world.read("README.md"), "v=2\n");
+}
+
+#[test]
+fn applying_half_of_a_staged_move_keeps_a_later_edit() {
+    let world = World::new();
+    world.write("d/f", "old\n");
+    world.guarded("--stage", "mv d e").succeeds();
+    world
+        .sh("sleep 0.02; echo mine | tee -a d/f > d/new")
+        .succeeds();
+    world.sh("writeward apply d").exits(1);
+    world.sh("cat d/f d/new").prints("old\nmine\nmine");
+    world.sh("writeward apply").succeeds();
+    world.sh("cat e/f e/new").prints("old\nmine\nmine");
 }

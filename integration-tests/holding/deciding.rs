@@ -220,3 +220,23 @@ fn what_is_held_for_a_deleted_repo_can_be_listed_and_dropped() {
     let dropped = world.sh("writeward drop --all --repo ~/gone/; writeward held --repo ~/gone");
     dropped.stdout_has("nothing is held");
 }
+
+#[test]
+fn the_diff_shows_what_a_nul_or_a_mode_would_hide() {
+    let world = World::new();
+    world.holding(r"printf '#\0\necho unseen\n' > .envrc; chmod 666 .envrc");
+    let diff = world.sh("writeward held --diff").succeeds();
+    diff.stdout_has("+echo unseen")
+        .stdout_has("anyone can write to it");
+}
+
+#[test]
+fn accept_notices_an_edit_to_a_large_file_that_kept_its_size_and_time() {
+    let world = World::new();
+    world.write("~/.tool/big", vec![0; 5 << 20]);
+    world.holding("echo x >> ~/.tool/big");
+    let edit = "cd ~/.tool; touch -r big ../then; echo mine 1<>big; touch -r ../then big";
+    world.sh(edit).succeeds();
+    world.sh("writeward accept --all").exits(1);
+    assert!(world.read("~/.tool/big").starts_with("mine"));
+}

@@ -124,3 +124,40 @@ fn linked_worktrees_share_what_lies_in_the_home() {
     let next_door = world.guarded_command("--hold", "test ! -e ~/.tool");
     next_door.dir("~/neighbour").run().succeeds();
 }
+
+#[test]
+fn moving_a_nested_repo_leaves_its_real_hooks_until_the_move_is_accepted() {
+    let world = World::new();
+    let nested = "git init -q sub; git -C sub config alias.x '!mine'; echo mine > sub/.git/hooks/h";
+    world.sh(nested).succeeds();
+    world.holding("mv sub lib; test ! -e sub; grep mine lib/.git/hooks/h lib/.git/config");
+    world
+        .sh("grep mine sub/.git/config && cat sub/.git/hooks/h")
+        .succeeds();
+    world.holding("mv lib sub");
+    world
+        .sh("git -C sub config alias.x; cat sub/.git/hooks/h")
+        .prints("!mine\nmine");
+    world.holds_nothing();
+
+    world.holding("mv sub lib");
+    world.sh("writeward accept --all").succeeds();
+    world
+        .sh("git -C lib config alias.x; cat lib/.git/hooks/h")
+        .prints("!mine\nmine");
+    assert!(!world.exists("sub"));
+}
+
+#[test]
+fn the_repos_own_git_directory_cannot_be_moved() {
+    let world = World::new();
+    let moved = world.guarded("--hold", "echo started; mv .git g").exits(1);
+    moved
+        .stdout_has("started")
+        .stderr_has("own git directory cannot be moved");
+    assert!(!world.exists("g"));
+    world.holds_nothing();
+    world
+        .guarded("--hold --unprotect .git", "mv .git g")
+        .succeeds();
+}

@@ -93,3 +93,62 @@ fn a_stage_keeps_what_it_holds_and_apply_moves_that_to_the_layer() {
     world.sh("writeward undo").succeeds();
     assert_eq!(world.held_files().len(), 1);
 }
+
+#[test]
+fn undo_keeps_the_last_copy_of_a_file_whose_removal_was_accepted() {
+    let world = World::new();
+    world.write(".envrc", "mine\n");
+    world.holding("mv .envrc env.sh");
+    world.sh("writeward undo -n").succeeds();
+    world.sh("writeward accept --all").succeeds();
+    let undo = world.sh("writeward undo").exits(1);
+    undo.stderr_has("env.sh").stderr_has("last copy");
+    assert_eq!(world.read("env.sh"), "mine\n");
+    world.sh("writeward undo --force").succeeds();
+    assert!(!world.exists("env.sh"));
+}
+
+#[test]
+fn no_undo_or_apply_lands_a_sessions_file_at_a_path_that_is_now_protected() {
+    let hook = "mkdir hk; echo agent > hk/pre-commit";
+    let taken_back = format!("{hook}; writeward checkpoint c; rm hk/pre-commit");
+    for (options, work, first, command) in [
+        ("--hold", &*taken_back, "true", "undo --to c"),
+        ("--hold", hook, "writeward undo", "undo --redo"),
+        ("--hold --stage", hook, "true", "apply"),
+    ] {
+        let world = World::new();
+        world.guarded(options, work).succeeds();
+        world.sh(first).succeeds();
+        world.sh("git config core.hooksPath hk").succeeds();
+        world.sh("mkdir -p hk").succeeds();
+        let refused = world.sh(&format!("writeward {command}")).exits(1);
+        refused.stderr_has("hk/pre-commit  it is protected");
+        assert!(!world.exists("hk/pre-commit"));
+        world.sh(&format!("writeward {command} --force")).succeeds();
+        assert_eq!(world.read("hk/pre-commit"), "agent\n");
+    }
+}
+
+#[test]
+fn a_staged_move_carries_no_later_file_to_a_protected_name() {
+    let world = World::new();
+    world.write("d/readme", "x");
+    world.guarded("--hold --stage", "mv d .vscode").succeeds();
+    world.write("d/tasks.json", "planted");
+    let refused = world.sh("writeward apply").exits(1);
+    refused.stderr_has(".vscode/tasks.json");
+    assert!(!world.exists(".vscode"));
+}
+
+#[test]
+fn what_was_let_through_on_purpose_is_applied_and_redone() {
+    let world = World::new();
+    let work = "echo x > .envrc; git init -q sub; git config user.name me; git commit -qam m --allow-empty";
+    world
+        .guarded("--hold --stage --unprotect .envrc", work)
+        .succeeds();
+    let back_and_forth = "writeward apply && writeward undo && writeward undo --redo";
+    world.sh(back_and_forth).succeeds();
+    assert!(world.exists(".envrc") && world.exists("sub/.git/config"));
+}

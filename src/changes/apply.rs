@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::delta::excuse_restored;
+use super::delta::{Veto, excuse_restored, mark_vetoed};
 use super::history::{History, Since, checkpoints};
 use super::restore::{self, Failure};
 use super::trail::{APPLY, Trail};
@@ -33,6 +33,27 @@ pub fn deltas(places: &Places) -> Result<Vec<Delta>> {
 
 fn inventory(places: &Places) -> Result<Inventory> {
     Inventory::take(&places.stage).with_context(|| unusable(places, "read"))
+}
+
+/// An outside edit goes along with a staged move only if the move's destination is applied.
+fn inventory_for(selection: &[PathBuf], places: &Places) -> Result<Inventory> {
+    let mut inventory = inventory(places)?;
+    let began = fs::metadata(&places.stage).and_then(|it| it.created());
+    let began = began.ok().and_then(|it| jiff::Timestamp::try_from(it).ok());
+    let is_edited = |now: Stamp| {
+        now.kind != Kind::Directory
+            && began.is_none_or(|began| i128::from(now.ctime) > began.as_nanosecond())
+    };
+    let is_left =
+        |to: &PathBuf| !selection.is_empty() && !selection.iter().any(|it| to.starts_with(it));
+    for Staged {
+        path, carried_to, ..
+    } in &mut inventory.entries
+    {
+        carried_to
+            .take_if(|to| is_left(to) && Stamp::of(path).is_ok_and(|it| it.is_some_and(is_edited)));
+    }
+    Ok(inventory)
 }
 
 fn deltas_of(inventory: &Inventory, places: &Places) -> Result<Vec<Delta>> {
@@ -71,7 +92,8 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         }
         false => history.accounts_for(trail, stamp),
     };
-    let is_expected = entry.carried || Stamp::same(entry.base, stamp) || trail.is_some_and(is_ours);
+    let is_expected =
+        entry.carried_to.is_some() || Stamp::same(entry.base, stamp) || trail.is_some_and(is_ours);
     if !is_expected {
         let is_applied = |trail: &Trail| trail.was_last_changed_by(APPLY) && !trail.is_void();
         let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
@@ -118,18 +140,19 @@ fn is_untouched(base: Option<Stamp>, staged: Option<&Version>) -> bool {
 }
 
 /// With `force`, what others changed is overwritten too.
-pub fn plan(places: &Places, selection: &[PathBuf], force: bool) -> Result<Plan> {
-    let mut deltas = deltas(places)?;
-    if force {
-        deltas.iter_mut().for_each(|delta| delta.clash = None);
+pub fn plan(places: &Places, selection: &[PathBuf], force: bool, veto: Veto) -> Result<Plan> {
+    let mut deltas = deltas_of(&inventory_for(selection, places)?, places)?;
+    match force {
+        true => deltas.iter_mut().for_each(|delta| delta.clash = None),
+        false => mark_vetoed(&mut deltas, veto)?,
     }
     Ok(Plan::new(deltas, selection, places))
 }
 
 /// Copies what the stage has only moved, so that applying one path cannot spoil another.
 /// Tells whether it did, in which case an earlier plan is out of date.
-pub fn prepare(places: &Places, progress: Progress) -> Result<bool> {
-    let inventory = inventory(places)?;
+pub fn prepare(places: &Places, selection: &[PathBuf], progress: Progress) -> Result<bool> {
+    let inventory = inventory_for(selection, places)?;
     if !inventory.has_moves() {
         return Ok(false);
     }

@@ -36,6 +36,10 @@ pub enum Clash {
     Displaced,
     /// It is a pre-image that the session moved here, and is not going back.
     Stranded,
+    /// It has the contents of a held path's real file, which is gone.
+    LastCopy,
+    /// It would put the session's bytes at a protected path.
+    Protected,
     HeadMoved,
     /// The session has changed it since the undo that is being taken back.
     Overtaken,
@@ -48,7 +52,7 @@ pub enum Clash {
 }
 
 impl Clash {
-    /// Whether it comes of someone else's work, which `--force` overwrites.
+    /// Whether `--force` overrides it.
     pub fn is_foreign(&self) -> bool {
         matches!(
             self,
@@ -57,6 +61,8 @@ impl Clash {
                 | Clash::Mixed
                 | Clash::EditedElsewhere
                 | Clash::Displaced
+                | Clash::LastCopy
+                | Clash::Protected
                 | Clash::HeadMoved
                 | Clash::Overtaken
         )
@@ -70,6 +76,8 @@ impl Clash {
             Clash::Displaced => "moved here from a path that someone else has used since",
             Clash::Stranded => "moved here from a path that is not going back",
             Clash::Gone => "the session moved it, and someone has moved or deleted it since",
+            Clash::LastCopy => "it is the last copy of a protected file that has since gone",
+            Clash::Protected => "it is protected, and could run outside the guard; read it first",
             Clash::HeadMoved => "HEAD has moved outside the session",
             Clash::Overtaken => "the session has changed it since the undo",
             Clash::Lost => "its saved contents are damaged or were edited under another name",
@@ -103,6 +111,16 @@ impl Delta {
     pub fn needs_removal(&self) -> bool {
         self.now.is_some() && (self.wanted.is_none() || self.is_dir_now() != self.wants_dir())
     }
+}
+
+/// A reason from outside the journal not to take a step.
+pub type Veto<'a> = &'a dyn Fn(&Delta) -> anyhow::Result<Option<Clash>>;
+
+pub fn mark_vetoed(deltas: &mut [Delta], veto: Veto) -> anyhow::Result<()> {
+    for delta in deltas.iter_mut().filter(|it| it.clash.is_none()) {
+        delta.clash = veto(delta)?;
+    }
+    Ok(())
 }
 
 /// Whether any path seems to have changed outside the session.

@@ -6,7 +6,11 @@ use rustc_hash::FxHashSet;
 
 use super::{Clash, Delta, Places};
 
-/// The git directory whose state `path` is part of.
+/// The parts of Jujutsu's store that are named by their contents, as git's objects are.
+const JJ_OBJECTS: [&str; 3] = ["repo/index", "repo/op_store", "repo/store"];
+
+/// The git directory whose state `path` is part of. A `.jj` counts as the `.git` beside it, since
+/// the two record the same commits.
 ///
 /// What a session changes outside its working directories is a linked worktree's share of its
 /// main repo, which counts as the repo's own.
@@ -15,16 +19,39 @@ pub fn directory_of(path: &Path, places: &Places) -> Option<PathBuf> {
         return Some(places.repo.join(".git"));
     };
     // Most paths are spared the walk through their components.
-    if !path.as_os_str().to_string_lossy().contains("/.git") {
+    let text = path.as_os_str().to_string_lossy();
+    if !text.contains("/.git") && !text.contains("/.jj") {
         return None;
     }
     let inside = path.ancestors().take_while(|ancestor| *ancestor != top);
-    let outermost = inside.filter(|ancestor| ancestor.ends_with(".git")).last();
-    outermost.map(Path::to_owned)
+    let outermost = inside.filter(|ancestor| is_store(ancestor)).last();
+    outermost.map(|store| store.with_file_name(".git"))
+}
+
+fn is_store(path: &Path) -> bool {
+    path.ends_with(".git") || path.ends_with(".jj")
+}
+
+/// The `.git` or `.jj` that holds `path`, which is part of the state of `git_dir`.
+pub fn store_of(path: &Path, git_dir: PathBuf) -> PathBuf {
+    let jj = git_dir.with_file_name(".jj");
+    if path.starts_with(&jj) { jj } else { git_dir }
+}
+
+/// Whether `path` says which commit a further Jujutsu workspace is at. Its store lies elsewhere
+/// and does not go back, so an older answer would make the workspace stale.
+pub fn is_further_workspaces(path: &Path, store: &Path) -> bool {
+    path.starts_with(store.join("working_copy")) && store.join("repo").is_file()
 }
 
 /// Whether `path`, which is in `git_dir`, is in an object store: git's, a submodule's or LFS's.
 pub fn is_object(path: &Path, git_dir: &Path) -> bool {
+    if let Ok(rest) = path.strip_prefix(git_dir.with_file_name(".jj")) {
+        let is_pointer = rest.iter().any(|name| name == "heads" || name == "refs");
+        let is_git_state =
+            rest.starts_with("repo/store/git") && !rest.starts_with("repo/store/git/objects");
+        return JJ_OBJECTS.iter().any(|it| rest.starts_with(it)) && !is_pointer && !is_git_state;
+    }
     let (names, is_whole_path) = match path.strip_prefix(git_dir) {
         Ok(rest) => (rest, false),
         Err(_) => (path, true),
@@ -48,9 +75,9 @@ pub fn is_fetched(path: &Path) -> bool {
     path.ends_with("FETCH_HEAD") || from_refs.nth(1).is_some_and(|name| name == "remotes")
 }
 
-/// The git directories that go as a whole.
+/// The `.git` and `.jj` directories that go as a whole.
 pub fn new_directories(deltas: &[Delta]) -> impl Iterator<Item = &Path> {
-    let is_new = |it: &&Delta| it.path.ends_with(".git") && it.is_dir_now() && !it.wants_dir();
+    let is_new = |it: &&Delta| is_store(&it.path) && it.is_dir_now() && !it.wants_dir();
     deltas.iter().filter(is_new).map(|it| it.path.as_path())
 }
 

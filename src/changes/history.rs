@@ -135,6 +135,7 @@ impl History {
                 entry => history.add(entry, &mut marks, &mut at_mark),
             })?;
         }
+        // A running session may have gone on while its journal was read.
         history.alive_until = journal::alive_until(dir);
         Ok(history)
     }
@@ -142,7 +143,7 @@ impl History {
     fn new(dir: &Path) -> History {
         History {
             dir: dir.to_owned(),
-            alive_until: 0,
+            alive_until: journal::alive_until(dir),
             has_reminders: journal::has_reminders(dir),
             trails: FxHashMap::default(),
             session_changes: 0,
@@ -265,14 +266,15 @@ impl History {
             target: begun.target,
             serial: self.serial,
         };
+        let is_foreign = self.trails.get(begun.path).is_some_and(|trail| {
+            // The session may itself be in the middle of a change, and undo never is.
+            let may_differ = trail.unfinished.is_some() && !is_undo(program.as_deref());
+            begun.first && (trail.mixed || !may_differ && !self.accounts_for(trail, stamp))
+        });
         let alive = self.trails.get_mut(begun.path);
-        let is_foreign = |trail: &Trail| {
-            let differs = trail.unfinished.is_none() && !Stamp::same(trail.last, stamp);
-            begun.first && (differs || trail.mixed)
-        };
-        match alive.filter(|trail| !(is_foreign(trail) && trail.is_void())) {
+        match alive.filter(|trail| !(is_foreign && trail.is_void())) {
             Some(trail) => {
-                if is_foreign(trail) {
+                if is_foreign {
                     (trail.interim, trail.mixed) = (Some(Box::new(saved)), false);
                 } else {
                     let newest = trail.newest_mut();
@@ -304,10 +306,20 @@ impl History {
         let Some(trail) = self.trails.get_mut(path) else {
             return;
         };
+        // A save through a temporary file gives a moved file a new inode, and no new origin.
+        let inherited = |now: Stamp| {
+            let source = trail.source_of(trail.last?.ino)?.clone();
+            let is_saved = now.kind == Kind::File && !trail.is_writewards();
+            is_saved.then_some(Source {
+                ino: now.ino,
+                ..source
+            })
+        };
+        let source =
+            stamp.and_then(|it| trail.source_of(it.ino).cloned().or_else(|| inherited(it)));
+        trail.sources = Vec::from_iter(source);
         (trail.last, trail.unfinished) = (stamp, None);
         trail.mixed |= mixed;
-        let source = stamp.and_then(|it| trail.source_of(it.ino)).cloned();
-        trail.sources = Vec::from_iter(source);
         if trail.is_undone() {
             trail.undone_to = stamp;
         }
@@ -373,7 +385,7 @@ impl History {
         Version::same(now, saved.as_ref())
             // Without saved contents, only the stamp can vouch for them.
             && (saved.is_some_and(|it| matches!(it.body, Body::Stored(_)))
-                || self.accounts_for(trail, now.map(|now| now.stamp)))
+                || trail.interim.is_none() && self.accounts_for(trail, now.map(|now| now.stamp)))
     }
 
     /// The stamp that `path` had before this session, if it is back to what it held then.

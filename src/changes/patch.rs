@@ -43,7 +43,10 @@ struct Blob<'a> {
 }
 
 impl<'a> Blob<'a> {
-    fn read(version: Option<&'a Version>) -> io::Result<Option<Blob<'a>>> {
+    fn read(
+        version: Option<&'a Version>,
+        is_text: fn(&[u8]) -> bool,
+    ) -> io::Result<Option<Blob<'a>>> {
         let Some(version) = version else {
             return Ok(None);
         };
@@ -60,7 +63,7 @@ impl<'a> Blob<'a> {
                 } else {
                     0o100_755
                 };
-                (mode, (is_small && !text.contains(&0)).then_some(text))
+                (mode, (is_small && is_text(&text)).then_some(text))
             }
             _ => return Ok(None),
         };
@@ -107,9 +110,22 @@ pub struct Patch<'a> {
 
 impl<'a> Patch<'a> {
     pub fn new(old: Option<&'a Version>, new: Option<&'a Version>) -> io::Result<Patch<'a>> {
+        Patch::read(old, new, |bytes| !bytes.contains(&0))
+    }
+
+    /// For files that may run: a shell reads on past the NUL that makes git call a file binary.
+    pub fn as_text(old: Option<&'a Version>, new: Option<&'a Version>) -> io::Result<Patch<'a>> {
+        Patch::read(old, new, |_| true)
+    }
+
+    fn read(
+        old: Option<&'a Version>,
+        new: Option<&'a Version>,
+        is_text: fn(&[u8]) -> bool,
+    ) -> io::Result<Patch<'a>> {
         Ok(Patch {
-            old: Blob::read(old)?,
-            new: Blob::read(new)?,
+            old: Blob::read(old, is_text)?,
+            new: Blob::read(new, is_text)?,
         })
     }
 

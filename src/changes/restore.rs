@@ -115,8 +115,10 @@ fn in_order<'a>(steps: &[&'a Delta], places: &Places) -> Vec<(&'a Delta, Option<
     let going: FxHashSet<&Path> = removals().map(|step| step.path.as_path()).collect();
     let (late, early): (Vec<_>, Vec<_>) =
         removals().map(|step| (step, None)).partition(|(step, _)| {
-            let is_object =
-                |dir: PathBuf| git::is_object(&step.path, &dir) && !going.contains(&*dir);
+            let is_object = |dir: PathBuf| {
+                git::is_object(&step.path, &dir)
+                    && !going.contains(&*git::store_of(&step.path, dir))
+            };
             step.wanted.is_none() && git::directory_of(&step.path, places).is_some_and(is_object)
         });
     let placements = steps

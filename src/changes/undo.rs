@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
-use super::delta::{excuse_restored, has_suspects};
+use super::delta::{Veto, excuse_restored, has_suspects, mark_vetoed};
 use super::history::{History, Since, checkpoints};
 use super::restore::{self, Failure};
 use super::trail::{Saved, Trail, UNDO, UNDO_TO};
@@ -29,6 +29,7 @@ pub struct Order<'a> {
     pub selection: &'a [PathBuf],
     /// Also overwrite what others changed.
     pub force: bool,
+    pub veto: Veto<'a>,
 }
 
 /// The session's net change since a mark or its start, in the order of the paths.
@@ -200,6 +201,9 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
         }
         true
     });
+    if !force {
+        mark_vetoed(&mut deltas, order.veto)?;
+    }
     partly.retain(|path| selection.is_empty() || selection.iter().any(|it| path.starts_with(it)));
     let plan = Plan::new(deltas, selection, places);
     Ok(Undo { plan, partly })
@@ -208,7 +212,10 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
 impl Undo {
     /// The checkouts whose git directory goes as a whole, commits included.
     pub fn removed_repos(&self) -> impl Iterator<Item = &Path> {
-        git::new_directories(&self.plan.steps).filter_map(Path::parent)
+        let stores = git::new_directories(&self.plan.steps);
+        stores
+            .filter(|it| it.ends_with(".git"))
+            .filter_map(Path::parent)
     }
 }
 
@@ -217,9 +224,12 @@ fn spare_objects(deltas: &mut Vec<Delta>, places: &Places) {
     let new_repos: FxHashSet<PathBuf> = git::new_directories(deltas).map(Path::to_owned).collect();
     deltas.retain(|delta| {
         let is_spared = |dir: PathBuf| {
-            (delta.wanted.is_none() || (delta.clash.is_some() && delta.now.is_some()))
-                && git::is_object(&delta.path, &dir)
-                && !new_repos.contains(&dir)
+            let is_needed = (delta.wanted.is_none()
+                || delta.clash.is_some() && delta.now.is_some())
+                && git::is_object(&delta.path, &dir);
+            let store = git::store_of(&delta.path, dir);
+            (is_needed || git::is_further_workspaces(&delta.path, &store))
+                && !new_repos.contains(&store)
         };
         !git::directory_of(&delta.path, places).is_some_and(is_spared)
     });

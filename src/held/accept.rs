@@ -11,6 +11,7 @@ use crate::changes::{Failure, Version};
 use crate::disk::layer::{Base, EntryDraft, Note, is_database};
 use crate::disk::{Disk, duplicate, install};
 use crate::gate::{Attribute, Contents, NewMode, Operation, Owner};
+use crate::policy::Holding;
 use crate::sys::fs::{self, Kind, Stat};
 
 const SUPERSEDED: &str = "the real file has changed since it was held; --force overwrites that";
@@ -86,7 +87,13 @@ fn snapshot(holdings: &Holdings, item: HeldItem, force: bool) -> Result<Landing>
     // Times can miss an edit within one tick of the clock, and the contents cannot.
     let is_newer = base
         .zip(real)
-        .is_some_and(|(base, real)| base.has_digest() && !base.has_contents_of(lower, path, &real));
+        .is_some_and(|(base, real)| match base.has_digest() {
+            true => !base.has_contents_of(lower, path, &real),
+            false => {
+                let is_work = real.kind == Kind::File && item.holding != Holding::Cache;
+                is_work && *base != Base::glance(&real)
+            }
+        });
     let is_as_listed =
         real.map(|it| (it.identity, it.ctime)) == item.real.map(|it| (it.identity, it.ctime));
     ensure!(

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use super::Holdings;
 use super::inventory::are_equal;
-use crate::disk::layer::{Aside, HeldLayer, Note};
+use crate::disk::layer::{Aside, Base, HeldLayer, Note};
 use crate::text::printable;
 
 /// What the layer is to have at some paths.
@@ -23,6 +23,8 @@ pub struct Rewind {
     pub steps: Vec<RewindStep>,
     /// Paths that another session has held since.
     pub left: Vec<PathBuf>,
+    /// Real files that the session covered, and that are gone since. Nothing brings them back.
+    pub departed: Vec<Base>,
 }
 
 pub struct RewindStep {
@@ -47,11 +49,15 @@ fn first_states(
             *first = Some(aside);
         }
     }
-    paths.retain(|path, _| selection.is_empty() || selection.iter().any(|it| path.starts_with(it)));
+    paths.retain(|path, _| is_selected(path, selection));
     (paths
         .into_values()
         .filter_map(|(first, notes)| Some((first?, notes))))
     .collect()
+}
+
+fn is_selected(path: &Path, selection: &[PathBuf]) -> bool {
+    selection.is_empty() || selection.iter().any(|it| path.starts_with(it))
 }
 
 impl Rewind {
@@ -64,7 +70,19 @@ impl Rewind {
         force: bool,
     ) -> Rewind {
         let mut rewind = Rewind::default();
-        for (first, known) in first_states(history, period, selection) {
+        for (first, known) in first_states(history, period, &[]) {
+            let (lower, path) = (holdings.lower, first.path());
+            let stands = |it: &Base| {
+                lower
+                    .stat(path)
+                    .is_ok_and(|now| it.matches(lower, path, &now))
+            };
+            rewind
+                .departed
+                .extend(first.real.clone().filter(|it| !stands(it)));
+            if !is_selected(path, selection) {
+                continue;
+            }
             let step = RewindStep {
                 path: first.path().to_owned(),
                 displaces: is_foreign(holdings.layer, first.path(), session, &known),
@@ -96,7 +114,7 @@ impl Rewind {
         });
         Rewind {
             steps: steps.filter(|step| !step.is_done(holdings)).collect(),
-            left: Vec::new(),
+            ..Rewind::default()
         }
     }
 

@@ -18,6 +18,11 @@ const JJ_CONTROLS: [&str; 5] = [
     "store/type",
     "workspace_store",
 ];
+const JJ_LOCKS: [&str; 3] = [
+    "repo/git_import_export.lock",
+    "repo/op_heads/heads/lock",
+    "working_copy/working_copy.lock",
+];
 /// What Jujutsu changes in the git directory behind its store.
 const JJ_GIT_STATE: [&str; 3] = ["objects", "refs", "logs"];
 
@@ -32,6 +37,16 @@ impl Compiler<'_> {
                 self.clauses
                     .push(Clause::new(Effect::Scratch, pattern, text, false));
             }
+        }
+    }
+
+    /// Jujutsu takes locks even for `jj log`. Where its state is closed, they last for the session.
+    pub fn spare_jj_locks(&mut self) {
+        let state = self.places.repo().join(".jj");
+        for name in JJ_LOCKS.iter().filter(|_| state.is_dir()) {
+            let (lock, text) = (Pattern::literal(state.join(name)), "lock of Jujutsu");
+            self.clauses
+                .push(Clause::new(Effect::Scratch, lock, text, false));
         }
     }
 

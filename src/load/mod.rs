@@ -131,6 +131,7 @@ fn load_in(launch: &Launch, around: &Surroundings) -> Result<Policy> {
     loader.add_parts_of_home(&mut compiler)?;
     let caches = loader.known_caches(&mut compiler)?;
     compiler.spare_lfs();
+    compiler.spare_jj_locks();
     loader.warnings.extend(compiler.grant_jj_store());
 
     let clauses = compiler.clauses;

@@ -1,11 +1,11 @@
 //! How far a session reaches, so that what a narrower one held never runs in a wider one.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Effect, Net, Policy};
+use crate::policy::{Clause, Effect, Net, Policy};
 use crate::text::printable;
 
 /// Stands for every name of its kind.
@@ -69,7 +69,7 @@ impl Policy {
                 _ => {}
             }
         }
-        let paths = |paths: &[std::path::PathBuf]| paths.iter().map(printable).collect::<Vec<_>>();
+        let paths = |paths: &[PathBuf]| paths.iter().map(printable).collect::<Vec<_>>();
         for (kind, names) in [("fast", self.fast_dirs()), ("socket", self.sockets())] {
             (paths(names).into_iter()).for_each(|name| reach.grant(kind, name));
         }
@@ -96,6 +96,17 @@ impl Policy {
             }),
         }
         reach
+    }
+
+    /// Where the user has lifted a protection, or granted a path by name, which can do the same.
+    pub fn lifted_places(&self) -> impl Iterator<Item = PathBuf> {
+        let lifts = |clause: &&Clause| match clause.effect {
+            Effect::Unprotect => true,
+            effect => effect.grants() && !self.working_dirs().contains(&clause.pattern.root),
+        };
+        let own = self.clauses().iter().filter(|clause| clause.by_user);
+        let roots = own.filter(lifts).map(|clause| clause.pattern.root.clone());
+        roots.filter(|root| self.is_working_state(root))
     }
 
     /// Whether `path` lies in the git directory of a working directory.

@@ -146,6 +146,7 @@ impl Draft {
         record.working_dirs = policy.working_dirs().to_vec();
         record.profiles = policy.profiles().iter().map(ToString::to_string).collect();
         record.held_layer = holding::place(&store, &record, &policy);
+        record.lifted.extend(policy.lifted_places());
         let pin = |dir: &PathBuf| Some((dir.clone(), fs::pin(dir).ok()?));
         Ok(Draft {
             pins: policy.working_dirs().iter().filter_map(pin).collect(),

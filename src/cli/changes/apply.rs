@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::held::HeldPart;
 use super::progress::Meter;
+use super::vetoes::Vetoes;
 use super::{report, selection};
 use crate::changes::{self, apply};
 use crate::cli::output::plural;
@@ -69,11 +70,15 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
         changes::sweep(&places)?;
     }
 
-    let mut plan = apply::plan(&places, &selection, args.force)?;
+    let vetoes = Vetoes::for_apply(&record);
+    let make_plan = || apply::plan(&places, &selection, args.force, &|it| vetoes.against(it));
+    let mut plan = make_plan()?;
     if plan.left.is_empty() && !args.dry_run {
         let meter = Meter::new("Copying what was moved");
-        if apply::prepare(&places, &mut |done, total| meter.show(done, total))? {
-            plan = apply::plan(&places, &selection, args.force)?;
+        if apply::prepare(&places, &selection, &mut |done, total| {
+            meter.show(done, total)
+        })? {
+            plan = make_plan()?;
         }
     }
     if !plan.left.is_empty() {

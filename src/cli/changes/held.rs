@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use crate::changes::Failure;
 use crate::changes::turns::Period;
 use crate::cli::held::HeldCheckout;
+use crate::disk::layer::Base;
 use crate::held::rewind::Rewind;
 use crate::session::holding::existing_layer;
 use crate::session::store::Record;
@@ -59,6 +60,10 @@ impl HeldPart {
         };
         let later = HeldPart::back(record, (Bound::Included(end), Bound::Unbounded), &[], false)?;
         Ok(own.paths().any(|path| later.paths().all(|it| it != path)))
+    }
+
+    pub fn departed(&self) -> &[Base] {
+        &self.rewind.departed
     }
 
     pub fn is_empty(&self) -> bool {

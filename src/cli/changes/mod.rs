@@ -11,6 +11,7 @@ pub(super) mod report;
 mod selection;
 mod turn;
 mod undo;
+mod vetoes;
 
 pub use apply::{ApplyArgs, DiscardArgs, apply, discard};
 pub use checkpoint::{CheckpointArgs, checkpoint};

@@ -10,6 +10,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::held::HeldPart;
 use super::progress::Meter;
+use super::vetoes::Vetoes;
 use super::{report, selection};
 use crate::changes::undo::{self, Marks, Order, Undo};
 use crate::changes::{self, Failure, Places, Since, turns};
@@ -123,18 +124,20 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     let since = turn
         .map(|it| it.since())
         .or(checkpoint.map(Since::Checkpoint));
-    let order = Order {
-        since: since.unwrap_or(Since::Start),
-        redo: args.redo,
-        selection: &selection,
-        force: args.force,
-    };
-    let undo = undo::plan(&order, &places)?;
     let period = match turn {
         Some(turn) => (turn.period.0, Bound::Unbounded),
         None => turns::period(&places, checkpoint, args.redo)?,
     };
     let held = HeldPart::back(&record, period, &selection, args.force)?;
+    let vetoes = Vetoes::for_undo(&record, held.departed());
+    let order = Order {
+        since: since.unwrap_or(Since::Start),
+        redo: args.redo,
+        selection: &selection,
+        force: args.force,
+        veto: &|step| vetoes.against(step),
+    };
+    let undo = undo::plan(&order, &places)?;
     let (plan, id) = (&undo.plan, &record.id);
     let has_work = !plan.steps.is_empty() || !held.is_empty();
     ensure!(

@@ -13,6 +13,7 @@ use crate::changes::patch::Patch;
 use crate::cli::changes::write_patch_line;
 use crate::cli::output::{Palette, Tone, table};
 use crate::held::{Group, HeldItem, Indexes};
+use crate::sys::fs::Kind;
 use crate::text::{spellings, write_json};
 
 /// List what sessions have written to the held layer instead of the real disk
@@ -118,6 +119,13 @@ pub(super) fn print_diff(
     if let Some((old, new)) = modes.filter(|(old, new)| old != new) {
         remark(out, format!("its mode goes from {old:o} to {new:o}"))?;
     }
+    let added = new.as_ref().filter(|_| old.is_none()).map(|it| it.stamp);
+    if let Some(added) = added.filter(|it| it.kind != Kind::Symlink && it.mode & 0o002 != 0) {
+        remark(
+            out,
+            format!("its mode is {:o}, so anyone can write to it", added.mode),
+        )?;
+    }
     if item.real.is_some_and(|real| real.is_dir()) && !item.is_directory() {
         remark(
             out,
@@ -132,8 +140,16 @@ pub(super) fn print_diff(
         (_, Ok(within)) => Path::new("~").join(within),
         _ => item.path.iter().skip(1).collect(),
     };
-    match Patch::new(old.as_ref(), new.as_ref()) {
+    let patch = match item.holding.is_listed() {
+        true => Patch::as_text(old.as_ref(), new.as_ref()),
+        false => Patch::new(old.as_ref(), new.as_ref()),
+    };
+    match patch {
         Ok(patch) if patch.is_empty() => Ok(()),
+        Ok(patch) if item.holding.is_listed() && patch.counts().is_none() => remark(
+            out,
+            "it is too large to show, and may run all the same".to_owned(),
+        ),
         Ok(patch) => patch.write(&name, false, &mut |role, line| {
             write_patch_line(out, palette, role, line)
         }),

@@ -8,12 +8,12 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::store::{Editor, SUPERSEDED, in_open_directory, set_mode};
-use super::{Form, HeldLayer, Note};
+use super::{Base, Form, HeldLayer, Note};
 use crate::disk::Real;
 use crate::disk::install::duplicate;
 use crate::policy::Holding;
 use crate::sys::fs::tree::remove_tree;
-use crate::sys::fs::{self, RenameMode, errno};
+use crate::sys::fs::{self, Kind, RenameMode, errno};
 use crate::text::Name;
 
 const ABOUT: &str = "about.json";
@@ -25,6 +25,9 @@ pub struct Aside {
     path: Name<'static>,
     pub time: jiff::Timestamp,
     pub note: Option<Note>,
+    /// In a history: the real file, if the layer had nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub real: Option<Base>,
 }
 
 impl Aside {
@@ -59,6 +62,7 @@ impl Aside {
             path: path.to_owned().into(),
             time: jiff::Timestamp::now(),
             note: layer.entry(path).ok().and_then(|_| layer.note(path).ok()?),
+            real: None,
         };
         files::create_dir_all(&aside.dir).map_err(errno)?;
         Ok(aside)
@@ -80,9 +84,14 @@ impl HeldLayer {
 
     /// Notes in `shelf` what the layer has at `path`, without a directory's entries.
     pub fn remember(&self, path: &Path, shelf: &Path) -> Result<()> {
-        let aside = Aside::begin(shelf, self, path)?;
+        let mut aside = Aside::begin(shelf, self, path)?;
         if let Ok(stat) = self.entry(path) {
             duplicate(&self.stored(path), &stat, &aside.entry())?;
+        } else {
+            let real = fs::stat(path)
+                .ok()
+                .filter(|it| it.kind == Kind::File && it.size > 0);
+            aside.real = real.map(|real| Base::study(&Real::new(None), path, &real));
         }
         aside.describe()
     }

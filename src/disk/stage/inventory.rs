@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::Objects;
 use super::tree::{EDITS_FILE, Edit, Place, Tree, VERSION};
@@ -28,8 +28,8 @@ pub struct Staged {
     pub location: Option<PathBuf>,
     /// How the real entry looked when the stage took it over.
     pub base: Option<Stamp>,
-    /// The real entry has moved with its directory, as it is now, so a change to it is not lost.
-    pub carried: bool,
+    /// Where the real entry has moved with its directory, as it is now, so that no change is lost.
+    pub carried_to: Option<PathBuf>,
     object: Option<u64>,
 }
 
@@ -42,7 +42,7 @@ impl Inventory {
     pub fn take(dir: &Path) -> io::Result<Inventory> {
         let (tree, objects) = (Tree::load(dir)?, Objects::new(dir));
         let mut entries = Vec::new();
-        let mut moved = FxHashSet::default();
+        let mut moved = FxHashMap::default();
         let mut pending: Vec<PathBuf> = tree.roots.clone();
         pending.sort_by(|one, other| other.cmp(one));
         while let Some(path) = pending.pop() {
@@ -59,20 +59,20 @@ impl Inventory {
                 for directory in place.lower().into_iter().chain([path.as_path()]) {
                     names.extend(names_in(directory)?);
                 }
-                moved.extend(place.lower().map(Path::to_owned));
+                moved.extend(place.lower().map(|from| (from.to_owned(), path.clone())));
             }
             pending.extend(names.iter().rev().map(|name| path.join(name)));
             let own = place.object().map(|object| objects.path(object));
             entries.push(Staged {
                 location: own.or_else(|| place.lower().map(Path::to_owned)),
                 base: tree.bases.get(&path).copied(),
-                carried: false,
+                carried_to: None,
                 object: place.object(),
                 path,
             });
         }
         for entry in &mut entries {
-            entry.carried = entry.base.is_none() && moved.contains(&entry.path);
+            entry.carried_to = moved.remove(&entry.path).filter(|_| entry.base.is_none());
         }
         Ok(Inventory {
             dir: dir.to_owned(),
@@ -116,7 +116,7 @@ impl Inventory {
         }
         // Bases go first: an edit that comes in between is then a conflict, and is never lost.
         for entry in &kept {
-            let base = if entry.carried {
+            let base = if entry.carried_to.is_some() {
                 Stamp::of(&entry.path)?
             } else {
                 entry.base

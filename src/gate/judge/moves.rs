@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::{Judge, Placement, Result};
-use crate::gate::Route;
 use crate::gate::denial::{Denial, Halt};
-use crate::policy::{Act, Outcome};
+use crate::gate::{Hold, Route};
+use crate::policy::{Act, Cause, Outcome};
 use crate::sys::fs::{Kind, RenameMode};
 use crate::text::printable;
 
@@ -64,6 +64,7 @@ impl<'p> Judge<'p, '_> {
                 }
                 let mut vetted = Vec::new();
                 self.move_beneath(from, to, &mut vetted)?;
+                self.keep_own_git_dir_whole(from)?;
                 Ok(moving(vetted))
             }
             placement => self.transfer(from, to, kind, placement),
@@ -162,7 +163,27 @@ impl<'p> Judge<'p, '_> {
             }
             (Placement::Scratch, rule) => return Err(Denial::by_rule(to, rule).into()),
         }
+        // A nested repo's hook may be removed. But if its new name is held, `drop` would lose it.
+        let is_listed = |hold: &Hold| hold.holding.is_listed() && !hold.implied;
+        if kind != Kind::Directory
+            && self.holds.paths.get(to).is_some_and(is_listed)
+            && self.verdict(placing(kind), from).rule.cause == Cause::Protection
+        {
+            (self.holds.paths.entry(from.to_owned())).or_insert(Hold::IMPLIED);
+        }
         Ok(())
+    }
+
+    /// Its held files would stay behind, and the real checkout would be no repo any more.
+    fn keep_own_git_dir_whole(&self, moved: &Path) -> Result<'p, ()> {
+        let mut own = self.policy.setup.git_dirs.iter();
+        let is_split = |dir: &PathBuf| self.holds.paths.keys().any(|it| it.starts_with(dir));
+        match own.find(|dir| dir.starts_with(moved) && is_split(dir)) {
+            Some(dir) => {
+                Err(Denial::because(dir, "a repo's own git directory cannot be moved").into())
+            }
+            None => Ok(()),
+        }
     }
 }
 

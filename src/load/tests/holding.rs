@@ -104,7 +104,8 @@ fn what_is_protected_is_held_and_what_is_vetted_stays_vetted() {
 #[test]
 fn more_is_protected_while_holding_is_on() {
     let site = Site::new();
-    let names = "tui.jsonc .gemini/.env .codex/agents/a mise.toml .config/mise/config.toml \
+    let names = "tui.json tui.jsonc .gemini/.env .gemini/hooks/a .gemini/commands/a \
+        .codex/agents/a .codex/hooks/a mise.toml .config/mise/config.toml \
         lefthook-local.yml a/.pre-commit-config.yaml .direnv/x a.code-workspace";
     site.load("--hold")
         .holds(Protected, names)

@@ -70,6 +70,9 @@ pub struct Record {
     /// Where it keeps what it holds, if holding is on.
     #[serde(default, with = "optional", skip_serializing_if = "Option::is_none")]
     pub held_layer: Option<PathBuf>,
+    /// Where the user's own rules may have lifted a built-in protection.
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    pub lifted: Vec<PathBuf>,
     #[serde(skip)]
     dir: PathBuf,
 }
@@ -100,6 +103,7 @@ impl Record {
             mountpoint: None,
             mirror_root: None,
             held_layer: None,
+            lifted: Vec::new(),
             dir: PathBuf::new(),
         }
     }
