@@ -217,7 +217,7 @@ impl Nodes {
         };
         table.refer(id, real)?;
         // The kernel moves a directory to the name under which it is found.
-        table.strays.remove(&id);
+        table.settle(id);
         let other_name = (kept.is_none() && real.is_shared() && id != wanted).then_some(wanted);
         other_name
             .filter(|other| table.get(*other).is_ok_and(|node| node.is(real)))
@@ -297,7 +297,7 @@ impl Nodes {
 
     /// The kernel has caught up with a node that was followed.
     pub fn settle(&self, id: NodeId) {
-        self.table.lock().strays.remove(&id);
+        self.table.lock().settle(id);
     }
 
     /// Whether nobody would notice if the kernel dropped its entry for the node's present name.

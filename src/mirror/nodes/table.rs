@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::Result;
 use nix::errno::Errno;
@@ -23,6 +24,8 @@ const FIRST_SYNTHETIC: NodeId = 1 << 63;
 const REUSED_NUMBER: u64 = 1 << 47;
 /// How many missing names of one directory the kernel may remember for long.
 const MAX_ABSENT: usize = 128;
+/// How long a system call may take, on a busy machine, from walking a path to opening its end.
+const WALK: Duration = Duration::from_secs(1);
 
 pub(super) struct Table {
     nodes: FxHashMap<NodeId, Box<Node>>,
@@ -35,6 +38,8 @@ pub(super) struct Table {
     pub stale_opens: FxHashMap<u32, NodeId>,
     /// Directories that were moved outside, and that the kernel may still reach by their old names.
     pub strays: FxHashSet<NodeId>,
+    /// Strays that the kernel has just caught up with, and until when that counts as recent.
+    settled: Vec<(NodeId, Instant)>,
     next_synthetic: NodeId,
     /// The directory whose path was last built, since the next request is usually there too.
     last_directory: RefCell<Option<(NodeId, OsString)>>,
@@ -54,6 +59,7 @@ impl Table {
             kept_numbers: FxHashMap::default(),
             stale_opens: FxHashMap::default(),
             strays: FxHashSet::default(),
+            settled: Vec::new(),
             next_synthetic: FIRST_SYNTHETIC,
             last_directory: RefCell::default(),
         }
@@ -97,8 +103,20 @@ impl Table {
         std::iter::successors(Some(id), parent)
     }
 
-    pub fn is_astray(&self, id: NodeId) -> bool {
-        !self.strays.is_empty() && self.lineage(id).any(|above| self.strays.contains(&above))
+    pub fn is_astray(&mut self, id: NodeId) -> bool {
+        self.settled.retain(|(_, until)| Instant::now() < *until);
+        let is_stray =
+            |above| self.strays.contains(&above) || self.settled.iter().any(|(it, _)| *it == above);
+        !(self.strays.is_empty() && self.settled.is_empty()) && self.lineage(id).any(is_stray)
+    }
+
+    /// The kernel knows the node's new name, but a walk through the old one may be under way.
+    pub fn settle(&mut self, id: NodeId) {
+        if self.strays.remove(&id) {
+            let now = Instant::now();
+            self.settled.retain(|(_, until)| now < *until);
+            self.settled.push((id, now + WALK));
+        }
     }
 
     pub fn path(&self, id: NodeId) -> Result<PathBuf> {
