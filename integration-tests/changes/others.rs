@@ -311,3 +311,42 @@ fn applying_half_of_a_staged_move_keeps_a_later_edit() {
     world.sh("writeward apply").succeeds();
     world.sh("cat e/f e/new").prints("old\nmine\nmine");
 }
+
+#[test]
+fn the_last_name_of_someones_file_stays_whatever_became_of_the_first() {
+    for (inside, outside) in [("ln f g", "rm f"), ("mv f g", "mkdir f")] {
+        let world = World::new();
+        world.sh("mkdir f").succeeds();
+        let mut session = world.session("");
+        session.sh("rmdir f").succeeds();
+        world.write("f", "mine\n");
+        session.sh(inside).succeeds();
+        session.finish();
+        world.sh(outside).succeeds();
+        world.sh("writeward undo").exits(1);
+        assert_eq!(world.read("g"), "mine\n");
+    }
+}
+
+#[test]
+fn a_file_that_comes_back_over_a_later_save_is_a_conflict() {
+    let world = World::new();
+    world.write("f", "first\n");
+    let mut session = world.session("");
+    session.sh("mv f g").succeeds();
+    world.write("f", "second\n");
+    session.sh("mv g f").succeeds();
+    session.finish();
+    world.sh("writeward undo").exits(1);
+    assert_eq!(world.read("f"), "first\n");
+}
+
+#[test]
+fn redo_moves_no_file_into_a_place_that_is_gone() {
+    let world = World::new();
+    world.sh("mkdir d; echo mine >f").succeeds();
+    world.guarded("", "mv f d/g").succeeds();
+    world.sh("writeward undo && rmdir d").succeeds();
+    world.sh("writeward undo --redo").exits(1);
+    assert_eq!(world.read("f"), "mine\n");
+}

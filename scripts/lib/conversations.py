@@ -112,7 +112,8 @@ def first_days(trial: Trial) -> None:
 
     with interfaces.converse(agent, home, guard, options) as talk:
         require(not talk.asked, "the second start asks nothing", talk.asked)
-        talk.say("first wish", [agent.shell("touch one ~/notes.txt 2>/dev/null; true")])
+        # opencode would ask about a path outside the repo that it can see in the command.
+        talk.say("first wish", [agent.shell("sh -c 'touch one ~/notes.txt' 2>/dev/null; true")])
         talk.terminal.wait_for(r"writeward\s+refused")
         talk.say("second wish", [agent.shell("touch two")])
         turns = home.sh("writeward checkpoint --list")

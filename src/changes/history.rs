@@ -44,6 +44,8 @@ pub struct History {
     alive_until: i64,
     has_reminders: bool,
     pub trails: FxHashMap<PathBuf, Trail>,
+    /// When the checkpoint that it begins at was set, and from where to where files had moved by then.
+    pub earlier_moves: Option<(Timestamp, Vec<(PathBuf, PathBuf)>)>,
     /// Counts the changes that were not undo's.
     pub session_changes: u64,
     pub undo_changes: u64,
@@ -87,12 +89,17 @@ impl History {
     pub fn read_from(journals: &Journals, since: Since) -> Result<(History, bool)> {
         let mut found = false;
         let history = History::fold(journals, |history, index, mark| {
-            let is_start = match (since, mark) {
+            let is_start = match (since, &mark) {
                 (Since::Checkpoint(wanted), Mark::Checkpoint { name, .. }) => wanted == name,
                 _ => since == Since::Mark(index),
             };
             if is_start {
-                history.trails.clear();
+                let trails = std::mem::take(&mut history.trails).into_iter();
+                if let Mark::Checkpoint { time, .. } = mark {
+                    let moves =
+                        trails.filter_map(|(to, mut it)| Some((it.sources.pop()?.path, to)));
+                    history.earlier_moves = Some((time, moves.collect()));
+                }
                 found = true;
             }
         })?;
@@ -146,6 +153,7 @@ impl History {
             alive_until: journal::alive_until(dir),
             has_reminders: journal::has_reminders(dir),
             trails: FxHashMap::default(),
+            earlier_moves: None,
             session_changes: 0,
             undo_changes: 0,
             programs: FxHashSet::default(),
@@ -216,6 +224,8 @@ impl History {
         }
         if cargo.is_lost
             && let Some(trail) = self.trails.get_mut(&*moved.from.0)
+            // A file that was there first, or was exchanged for the directory, has its own image.
+            && (trail.newest().stamp).is_some_and(|it| it.kind == Kind::Directory)
         {
             trail.newest_mut().contents = Some(Saved::Gone);
         }
@@ -246,8 +256,9 @@ impl History {
     }
 
     fn arrive(&mut self, path: &Path, source: Option<Source>) {
-        if let Some(source) = source.filter(|source| source.path != path)
-            && let Some(trail) = self.trails.get_mut(path)
+        // A file that comes home needs no source, unless someone else has used the path meanwhile.
+        if let (Some(source), Some(trail)) = (source, self.trails.get_mut(path))
+            && (source.path != path || source.serial != trail.newest().serial)
         {
             trail.sources.push(source);
         }

@@ -10,6 +10,7 @@ mod git;
 mod groundwork;
 mod history;
 mod ignored;
+mod moved;
 pub mod patch;
 mod plan;
 mod restore;

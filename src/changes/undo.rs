@@ -15,7 +15,7 @@ use super::history::{History, Since, checkpoints};
 use super::restore::{self, Failure};
 use super::trail::{Saved, Trail, UNDO, UNDO_TO};
 use super::version::Body;
-use super::{Clash, Delta, Places, Plan, Progress, Version, git, groundwork};
+use super::{Clash, Delta, Places, Plan, Progress, Version, git, groundwork, moved};
 use crate::journal::{Change, Effect, Journal, Stamp, Ticket};
 use crate::sys::fs::Kind;
 use crate::text::printable;
@@ -40,13 +40,18 @@ pub fn deltas(places: &Places, since: Since) -> Result<Vec<Delta>> {
 type Wanted<'a> = &'a dyn Fn(&Path, &Trail) -> bool;
 
 pub(super) fn some_deltas(places: &Places, since: Since, wanted: Wanted) -> Result<Vec<Delta>> {
-    deltas_to_undo(places, since, false, wanted)
+    let history = History::read(&places.journals, since)?;
+    deltas_to_undo(places, (&history, since), false, wanted)
 }
 
-fn deltas_to_undo(places: &Places, since: Since, redo: bool, wanted: Wanted) -> Result<Vec<Delta>> {
-    let history = History::read(&places.journals, since)?;
+fn deltas_to_undo(
+    places: &Places,
+    (history, since): (&History, Since),
+    redo: bool,
+    wanted: Wanted,
+) -> Result<Vec<Delta>> {
     let mut deltas = Vec::new();
-    let outdated = outdated_indexes(&history);
+    let outdated = outdated_indexes(history);
     for (path, trail) in &history.trails {
         if redo && !trail.began_with_undo || !wanted(path, trail) {
             continue;
@@ -171,8 +176,13 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
     let Order {
         selection, force, ..
     } = *order;
-    let mut deltas = deltas_to_undo(places, order.since, order.redo, &|_, _| true)?;
+    let history = History::read(&places.journals, order.since)?;
+    let mut deltas = deltas_to_undo(places, (&history, order.since), order.redo, &|_, _| true)?;
     if !force {
+        moved::doubt_absent_sources(&mut deltas, &history);
+        if order.redo {
+            moved::pair_for_redo(&mut deltas, &history);
+        }
         git::spare_fetched(&mut deltas, places);
     }
     spare_objects(&mut deltas, places);

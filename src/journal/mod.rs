@@ -253,6 +253,8 @@ impl Saving<'_> {
                 let source = self.save_source(path, Keep::Nothing, Expected::Unchanged)?;
                 return self.save_arrival((path, source), to, Keep::Removed);
             }
+            // The kernel asks for this if the file was replaced outside between its two look-ups.
+            Effect::Move { to, .. } if to == path => return Ok(()),
             Effect::Move { to, exchange } => return self.save_move(path, to, exchange),
         };
         self.save(path, keep, expected, None).map(drop)
