@@ -255,7 +255,7 @@ fn an_upstream_proxy_carries_the_tls_and_sees_no_key() {
     lab.guarded("--shield-keys", &format!("{ASK} $ANTHROPIC_BASE_URL/a"))
         .prints("hello");
     let arrival = format!("model api.anthropic.com/a x-api-key={KEY}");
-    assert_eq!(lab.traffic(), ["tunnel api.anthropic.com:443", &arrival]);
+    assert_eq!(lab.arrivals(), ["tunnel api.anthropic.com:443", &arrival]);
 }
 
 #[test]

@@ -42,6 +42,8 @@ class Resolver(socketserver.BaseRequestHandler):
             end += 1 + length
         name, (kind,) = ".".join(labels), struct.unpack_from("!H", query, end + 1)
         note(f"dns {name}")
+        if name == "dropped.test":
+            return
         texts = NAMES.get(name, PUBLIC)
         if name == "rebinding.test" and kind == 1:
             texts = ["10.77.0.1"] if name in asked else PUBLIC

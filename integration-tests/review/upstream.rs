@@ -34,19 +34,23 @@ fn allowed_connections_go_through_it_even_if_only_it_knows_the_name() {
 #[test]
 fn it_is_no_way_round_the_policy() {
     let lab = lab_behind(&[("all_proxy", HTTP)]);
-    let script = "for host in b.test 10.77.0.1 inside.test:81 upstream.test:3128; do
+    let script = "for host in b.test inside.test mixed.test upstream.test:3128; do
                       curl -s -o /dev/null -w '%{http_code} ' $host; done";
-    lab.guarded("--net inside.test:80", script)
+    lab.guarded("--net inside.test --net mixed.test", script)
         .prints("403 403 403 403 ");
     assert_eq!(lab.arrivals(), NOTHING);
 }
 
 #[test]
-fn a_name_that_goes_through_it_is_not_looked_up_here() {
+fn a_resolver_that_does_not_answer_is_not_asked_again() {
     let lab = lab_behind(&[("all_proxy", "http://10.77.0.1:3128")]);
-    lab.guarded("--net a.test", "curl -fsS a.test; curl -fsSp a.test")
-        .prints("hello\nhello");
-    assert_eq!(lab.traffic(), lab.arrivals());
+    lab.guarded(
+        "--net '*.test'",
+        "curl -fsS dropped.test; curl -fsSp a.test",
+    )
+    .prints("hello\nhello");
+    let was_asked = |name| lab.traffic().contains(&format!("dns {name}"));
+    assert!(was_asked("dropped.test") && !was_asked("a.test"));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -19,6 +21,8 @@ const ROUND_THE_SHIELD: &str =
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address may stay silent before the next is tried beside it.
 const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
+/// How long a session behind an upstream proxy waits, once, to learn that look-ups are dropped.
+const GLANCE: Duration = Duration::from_millis(700);
 const MAX_ADDRESSES: usize = 8;
 
 /// The way to a destination that the gate allowed and logged.
@@ -29,7 +33,7 @@ pub struct Route<'a> {
 
 enum Way<'a> {
     Direct(io::Result<Vec<SocketAddr>>),
-    /// The upstream proxy resolves the name. Behind one, a look-up from here may never be answered.
+    /// The upstream proxy resolves the name.
     Through(&'a Upstream),
 }
 
@@ -84,7 +88,14 @@ impl<'a> Route<'a> {
             return Err(refuse(&verdict.rule.text, destination));
         };
         let way = match upstream {
-            Some(upstream) => Way::Through(upstream),
+            Some(upstream) => {
+                // The upstream proxy picks the address, so each one must pass.
+                let mut addresses = glance(&host, port).into_iter();
+                if let Some((why, missing)) = addresses.find_map(|it| objection(&policy, it)) {
+                    return Err(refuse(&why, &missing));
+                }
+                Way::Through(upstream)
+            }
             None => {
                 let mut addresses = resolve(&host, port);
                 if let Ok(addresses) = &mut addresses {
@@ -182,6 +193,25 @@ fn resolve(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
         Host::Name(_) if !loopback.is_empty() => Ok(loopback.into_iter().map(at_port).collect()),
         Host::Name(name) => Ok((name.as_str(), port).to_socket_addrs()?.collect()),
     }
+}
+
+/// The addresses of a name that an upstream proxy will resolve, if they come promptly. Behind one,
+/// look-ups are often dropped, so after one that is overdue no other begins unless it succeeds.
+fn glance(host: &Host, port: u16) -> Vec<SocketAddr> {
+    static IS_SILENT: AtomicBool = AtomicBool::new(false);
+    let (host, (report, outcome)) = (host.clone(), mpsc::channel());
+    let look_up = move || {
+        let found = resolve(&host, port);
+        IS_SILENT.fetch_and(found.is_err(), Relaxed);
+        report.send(found.unwrap_or_default())
+    };
+    if IS_SILENT.load(Relaxed) || thread::Builder::new().spawn(look_up).is_err() {
+        return Vec::new();
+    }
+    outcome.recv_timeout(GLANCE).unwrap_or_else(|_| {
+        IS_SILENT.store(true, Relaxed);
+        Vec::new()
+    })
 }
 
 /// The first connection to succeed. Attempts overlap, so that broken IPv6 costs little.
