@@ -90,6 +90,8 @@ def install(source: Path | None) -> None:
     (FIXTURES / "package.json").write_text(json.dumps(manifest))
     commands: list[Arguments] = [
         ["npm", "install", "--cache", "npm", "--no-audit", "--omit-lockfile-registry-resolved"],
+        # It asks the registry in another form than `install` does.
+        ["npm", "ci", "--cache", "npm", "--no-audit"],
         [PYTHON, "-m", "venv", "--clear", "venv"],
         ["venv/bin/pip", "install", "--quiet", "--upgrade", "--target", "site", *PYTHON_PACKAGES],
         ["sh", "-c", "npm config get registry > registry; chmod -R a+rX ."],
