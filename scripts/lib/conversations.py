@@ -122,7 +122,11 @@ def first_days(trial: Trial) -> None:
         request = talk.say("what now", [agent.shell("git status --short")])
         status = talk.model.results[-1]
         require("?? one" in status and "?? two" not in status, "one turn was undone", status)
-        require("The user ran `writeward undo`" in request, "the model heard of the undo", request[-3000:])
+        require(
+            "The user ran `writeward undo`" in request,
+            "the model heard of the undo",
+            request[-3000:],
+        )
         talk.leave()
 
 

@@ -29,7 +29,8 @@ pub fn directory_of(path: &Path, places: &Places) -> Option<PathBuf> {
 }
 
 fn is_store(path: &Path) -> bool {
-    path.ends_with(".git") || path.ends_with(".jj")
+    path.file_name()
+        .is_some_and(|it| it == ".git" || it == ".jj")
 }
 
 /// The `.git` or `.jj` that holds `path`, which is part of the state of `git_dir`.
