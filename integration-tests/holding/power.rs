@@ -67,6 +67,18 @@ fn what_a_narrower_session_held_stays_out_of_a_wider_ones_view() {
 }
 
 #[test]
+fn a_new_manifest_neither_widens_a_session_nor_lets_anything_land() {
+    let world = World::new();
+    let manifests = "package.json pnpm-lock.yaml pyproject.toml Cargo.toml go.mod";
+    world.holding(&format!("echo held > .envrc; touch {manifests}"));
+    world
+        .guarded("--hold", "mkdir -p ~/.local/share/uv/tools && cat .envrc")
+        .prints("held")
+        .stderr_has("profiles: cargo, go, npm, pip, pnpm, uv");
+    assert!(!world.exists("~/.local/share/uv"));
+}
+
+#[test]
 fn a_narrower_session_cannot_edit_what_a_wider_one_goes_on_seeing() {
     let world = World::new();
     let mut wide = world.session("--hold");

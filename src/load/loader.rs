@@ -148,6 +148,7 @@ impl<'a> Loader<'a> {
                 .layers
                 .values(Key::Profiles)
                 .any(|item| item.value == profile.name);
+            // Such a tool needs no exception, and one would make this session wider than the last.
             let is_held = self.holds
                 && !self.launch.flags.mirrors_repo_only
                 && profile.is_tool()
@@ -162,15 +163,15 @@ impl<'a> Loader<'a> {
                     &profile.write,
                     !writes && !is_held && !profile.is_agent(),
                 ),
-                (Effect::EmptyDir, &profile.mkdir, true),
-                (Effect::EmptyFile, &profile.touch, true),
-                (Effect::Scratch, &profile.scratch, true),
+                (Effect::EmptyDir, &profile.mkdir, !is_held),
+                (Effect::EmptyFile, &profile.touch, !is_held),
+                (Effect::Scratch, &profile.scratch, !is_held),
                 (
                     Effect::Scratch,
                     &profile.sandbox_scratch,
                     self.layers.sandboxed,
                 ),
-                (Effect::Unprotect, &profile.unprotect, true),
+                (Effect::Unprotect, &profile.unprotect, !is_held),
                 (Effect::Expect, &profile.expect, true),
             ] {
                 if applies {
