@@ -229,6 +229,24 @@ fn a_redo_names_the_edit_that_is_in_its_way() {
 }
 
 #[test]
+fn a_redo_that_did_a_part_prints_the_command_that_does_the_rest() {
+    let world = World::new();
+    world
+        .guarded("", "echo agent | tee README.md new")
+        .succeeds();
+    let partial = world
+        .sh("writeward undo && echo mine >README.md && writeward undo --redo")
+        .exits(1);
+    let remedy = partial.stderr.split('`').nth(1).unwrap();
+    world.sh(remedy).succeeds();
+    world.sh("cat README.md new").prints("agent\nagent\n");
+    world
+        .sh("writeward undo --redo --to after-undo-1")
+        .fails()
+        .stderr_has("no undo began at the checkpoint after-undo-1");
+}
+
+#[test]
 fn a_save_by_rename_keeps_the_acl_and_the_group() {
     let world = World::new();
     let rights = "getfacl -n README.md src/a.rs src/b.rs";

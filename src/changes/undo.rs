@@ -263,13 +263,20 @@ impl Marks {
         before.replacen("before", "after", 1)
     }
 
-    /// The checkpoint ahead of the last undo.
-    pub fn last(places: &Places) -> Result<String> {
+    /// The checkpoint ahead of an undo: the one that is `named`, or else the last.
+    pub fn to_redo(places: &Places, named: Option<&str>) -> Result<String> {
         let mut names = checkpoints(&places.journals.own)?
             .into_iter()
             .map(|(name, _)| name);
-        let last = names.rfind(|name| Marks::is_before(name));
-        last.context("the session has no undo to take back")
+        let found = names.rfind(|it| Marks::is_before(it) && named.is_none_or(|name| name == it));
+        found.with_context(|| match named {
+            Some(name) => format!(
+                "no undo began at the checkpoint {}; `writeward checkpoint --list` shows each \
+                 one's before-undo-N",
+                printable(name)
+            ),
+            None => "the session has no undo to take back".to_owned(),
+        })
     }
 
     pub fn next(places: &Places, may_resume: bool) -> Result<Marks> {

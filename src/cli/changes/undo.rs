@@ -19,6 +19,7 @@ use crate::session::control::{self, Pause};
 use crate::session::storage;
 use crate::session::store::exclusion::{self, Exclusion, IfBusy};
 use crate::session::store::{Record, Selector, SessionLock};
+use crate::text::shell_word;
 
 /// How many paths the model is told of by name.
 const NAMED_IN_NOTE: usize = 12;
@@ -48,8 +49,8 @@ pub struct UndoArgs {
     #[arg(long, value_name = "N", num_args = 0..=1, conflicts_with = "to")]
     turn: Option<Option<u32>>,
 
-    /// Take back the last undo
-    #[arg(long, conflicts_with_all = ["to", "turn"])]
+    /// Take back the last undo, or with --to the one that began at that checkpoint
+    #[arg(long, conflicts_with = "turn")]
     redo: bool,
 
     /// Say what would be done, and do nothing
@@ -119,8 +120,9 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     let turn = args.turn.map(|it| super::turn::find(it, &record, &places));
     let turn = turn.transpose()?;
     let turn = turn.as_ref();
-    let last_undo = args.redo.then(|| Marks::last(&places)).transpose()?;
-    let checkpoint = last_undo.as_deref().or(args.to.as_deref());
+    let redone = (args.redo).then(|| Marks::to_redo(&places, args.to.as_deref()));
+    let redone = redone.transpose()?;
+    let checkpoint = redone.as_deref().or(args.to.as_deref());
     let since = turn
         .map(|it| it.since())
         .or(checkpoint.map(Since::Checkpoint));
@@ -188,18 +190,32 @@ pub fn undo(args: UndoArgs) -> Result<ExitCode> {
     if has_work || plan.left.is_empty() && failures.is_empty() {
         let _ = report::steps((plan, &held), args.dry_run, &closing, &record, &places);
     }
-    Ok(report_rest(&undo, &failures, &record, &places))
+    // A redo that did something is now the last undo, so a second one would take it back.
+    let way_on = match redone.filter(|_| has_work && !args.dry_run) {
+        Some(mark) => {
+            let paths = args.paths.iter().map(|it| format!(" {}", shell_word(it)));
+            let paths: String = paths.collect();
+            format!("`writeward undo --session {id} --redo --to {mark} --force{paths}`")
+        }
+        None => "--force".to_owned(),
+    };
+    Ok(report_rest((&undo, &way_on), &failures, &record, &places))
 }
 
-fn report_rest(undo: &Undo, failures: &[Failure], record: &Record, places: &Places) -> ExitCode {
+fn report_rest(
+    (undo, way_on): (&Undo, &str),
+    failures: &[Failure],
+    record: &Record,
+    places: &Places,
+) -> ExitCode {
     if undo.plan.left.is_empty() && failures.is_empty() {
         return ExitCode::SUCCESS;
     }
     let heading = match undo.plan.is_forceable() {
-        true => "these are left as they are (--force overwrites what others changed)",
-        false => "these are left as they are",
+        true => format!("these are left as they are ({way_on} overwrites what others changed)"),
+        false => "these are left as they are".to_owned(),
     };
-    let _ = report::left(heading, &undo.plan, failures, record, places);
+    let _ = report::left(&heading, &undo.plan, failures, record, places);
     report::INCOMPLETE.into()
 }
 
