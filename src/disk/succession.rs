@@ -31,12 +31,17 @@ pub(super) struct Rights {
 impl Rights {
     /// `None` unless `inode` is a regular file.
     pub fn of(inode: BorrowedFd) -> Option<Rights> {
+        Some(Rights::with_identity(inode)?.1)
+    }
+
+    fn with_identity(inode: BorrowedFd) -> Option<(Identity, Rights)> {
         let stat = fs::fstat(inode).ok().filter(|it| it.kind == Kind::File)?;
-        Some(Rights {
+        let rights = Rights {
             mode: stat.mode,
             gid: stat.gid,
             acl: xattr::value(inode, OsStr::new(ACL)),
-        })
+        };
+        Some((stat.identity, rights))
     }
 
     pub fn at(path: &Path) -> Option<Rights> {
@@ -84,8 +89,8 @@ impl Succession {
     }
 
     pub fn created(&self, file: &File) {
-        if let (Ok(stat), Some(rights)) = (fs::fstat(file), Rights::of(file.as_fd())) {
-            self.newborn.lock().put(stat.identity, rights);
+        if let Some((identity, rights)) = Rights::with_identity(file.as_fd()) {
+            self.newborn.lock().put(identity, rights);
         }
     }
 
@@ -94,10 +99,9 @@ impl Succession {
         let Ok(inode) = fs::pin(from) else {
             return Ok(());
         };
-        let Some(own) = Rights::of(inode.as_fd()) else {
+        let Some((identity, own)) = Rights::with_identity(inode.as_fd()) else {
             return Ok(());
         };
-        let identity = fs::fstat(&inode)?.identity;
         self.vacated.lock().put(from.to_owned(), own.clone());
         let Some(born) = self.newborn.lock().pop(&identity) else {
             return Ok(());

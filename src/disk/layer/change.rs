@@ -302,7 +302,8 @@ impl<'a> Change<'a> {
             self.scaffold_parent(&editor, path)?;
             editor.set_note(path, Some(&note))?;
             let opened = make(&editor.stored(path))?;
-            editor.room.gain(&editor.entry(path)?);
+            let made = (opened.as_ref()).map_or_else(|| editor.entry(path), fs::fstat);
+            editor.room.gain(&made?);
             return Ok(opened);
         }
         let draft = editor.draft();

@@ -330,10 +330,12 @@ impl Holder for Overlay {
         let layer = self.layer_for(path);
         // Beneath a held directory that covers a real file or link, nothing can land.
         for above in path.ancestors().skip(1) {
-            match (layer.entry(above), self.lower.existing(above)) {
-                (Err(_), _) => return false,
-                (_, Ok(None)) => {}
-                (_, Ok(Some(real))) if !real.is_dir() => return self.shows_layer_at(above),
+            if layer.entry(above).is_err() {
+                return false;
+            }
+            match self.lower.existing(above) {
+                Ok(None) => {}
+                Ok(Some(real)) if !real.is_dir() => return self.shows_layer_at(above),
                 _ => break,
             }
         }

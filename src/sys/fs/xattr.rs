@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
@@ -10,13 +10,19 @@ use nix::{NixPath, Result};
 
 /// Fills `value` and returns its length; an empty buffer only asks for the length.
 pub fn get(inode: BorrowedFd, name: &OsStr, value: &mut [u8]) -> Result<usize> {
-    let (target, buffer, room) = (Target::new(inode), value.as_mut_ptr().cast(), value.len());
+    let (buffer, room) = (value.as_mut_ptr().cast(), value.len());
     // SAFETY: the strings end in NUL, and the kernel writes at most `room` bytes.
     let length = name.with_nix_path(|name| unsafe {
+        // Every new file is asked, and the walk through `/proc` is several times dearer.
         #[cfg(target_os = "linux")]
-        return libc::getxattr(target.0.as_ptr(), name.as_ptr(), buffer, room);
+        return match libc::fgetxattr(inode.as_raw_fd(), name.as_ptr(), buffer, room) {
+            -1 if Errno::last() == Errno::EBADF => {
+                libc::getxattr(Target::new(inode).0.as_ptr(), name.as_ptr(), buffer, room)
+            }
+            length => length,
+        };
         #[cfg(not(target_os = "linux"))]
-        libc::fgetxattr(target.0, name.as_ptr(), buffer, room, 0, 0)
+        libc::fgetxattr(inode.as_raw_fd(), name.as_ptr(), buffer, room, 0, 0)
     })?;
     Errno::result(length).map(|length| length as usize)
 }
@@ -98,6 +104,6 @@ impl Target {
         #[cfg(target_os = "linux")]
         return Self(std::ffi::CString::new(super::proc_path(inode)).unwrap_or_default());
         #[cfg(not(target_os = "linux"))]
-        Self(std::os::fd::AsRawFd::as_raw_fd(&inode))
+        Self(inode.as_raw_fd())
     }
 }
