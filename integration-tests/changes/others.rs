@@ -242,7 +242,7 @@ fn a_redo_that_did_a_part_prints_the_command_that_does_the_rest() {
     world.sh("cat README.md new").prints("agent\nagent\n");
     world
         .sh("writeward undo --redo --to after-undo-1")
-        .fails()
+        .exits(125)
         .stderr_has("no undo began at the checkpoint after-undo-1");
 }
 
@@ -367,4 +367,72 @@ fn redo_moves_no_file_into_a_place_that_is_gone() {
     world.sh("writeward undo && rmdir d").succeeds();
     world.sh("writeward undo --redo").exits(1);
     assert_eq!(world.read("f"), "mine\n");
+}
+
+/// Plays `steps` in a repo where `f` holds "mine": those with a `*` outside, the others in a session.
+fn play(options: &str, steps: &[&str]) -> World {
+    let world = World::new();
+    world.write("f", "mine\n");
+    let mut session = world.session(options);
+    for step in steps {
+        match step.strip_prefix('*') {
+            Some(outside) => world.sh(&format!("{outside}; sleep 0.1")).succeeds(),
+            None => session.sh(step).succeeds(),
+        };
+    }
+    session.finish();
+    world
+}
+
+#[test]
+fn someones_file_is_followed_through_every_name_and_inode() {
+    let stories: [&[&str]; 5] = [
+        &["sed -i 1p f", "mv f g", "*mkdir f"],
+        &[
+            "*echo old >f",
+            "mv f e",
+            "*echo mine >>e",
+            "mv e f; mv f g",
+            "*mkdir e",
+        ],
+        &["ln f g", "*rm f", "mkdir f; rmdir f"],
+        &["echo more >>f", "*writeward undo", "mv f g", "*mkdir f"],
+        &["mkdir d; exec 3>d/f", "*mv d e", "mv e d", "*mv f d/f"],
+    ];
+    for steps in stories {
+        let world = play("", steps);
+        world
+            .sh("writeward undo; grep -rq mine --exclude-dir=.git")
+            .succeeds();
+    }
+}
+
+#[test]
+fn a_moved_file_keeps_a_name_through_apply_undo_and_redo() {
+    let to_undo = "mkdir f; writeward undo; grep -q mine g";
+    let to_redo = "writeward undo; mkdir g; writeward undo --redo; grep -q mine f";
+    for (options, moves, first) in [
+        ("", "mv f g", "writeward undo && writeward undo --redo"),
+        ("--stage", "mv f g", "writeward apply"),
+        ("--stage", "echo more >>f; mv f g", "writeward apply"),
+    ] {
+        for then in [to_undo, to_redo] {
+            let world = play(options, &[moves]);
+            world.sh(first).succeeds();
+            world.sh(then).succeeds();
+        }
+    }
+}
+
+#[test]
+fn a_directory_that_took_the_name_of_an_open_file_is_not_taken_for_lost() {
+    let exchange = crate::gate::swap("c/d", "c/c");
+    let steps = [
+        "*mkdir -p c/d",
+        "exec 3>c/c",
+        &exchange,
+        "rmdir c/c; mv c b",
+    ];
+    let world = play("", &steps);
+    world.sh("writeward undo && test -d c/d").succeeds();
 }

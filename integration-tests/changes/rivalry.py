@@ -18,6 +18,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -78,8 +79,12 @@ def walk(top: str) -> tuple[list[str], list[str]]:
     return sorted(files), sorted(directories)
 
 
+def copies(top: str) -> Counter[bytes]:
+    return Counter(it for path in walk(top)[0] for it in TOKEN.findall(Path(path).read_bytes()))
+
+
 def tokens(top: str) -> set[bytes]:
-    return {token for path in walk(top)[0] for token in TOKEN.findall(Path(path).read_bytes())}
+    return set(copies(top))
 
 
 def picture(top: str) -> dict[str, object]:
@@ -215,10 +220,11 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
         for case in (case for case in cases if not case.is_shared):
             case.require(picture(case.top) == case.start, "undo left something", output)
         # Redo deletes again what the session had deleted, so what undo brought back does not count.
-        added = [case.intrude_again() for case in cases]
-        wanted = [
-            new | old & tokens(it.top) for it, old, new in zip(cases, before, added, strict=True)
-        ]
+        # If the outsider now destroys one copy of a token, the other may be such a one.
+        wanted = []
+        for case, old in zip(cases, before, strict=True):
+            undone, new = copies(case.top), case.intrude_again()
+            wanted.append(new | (old & tokens(case.top)) - set(undone - copies(case.top)))
         output = keeps("undo --redo", cases, wanted)
         for case, then in zip(cases, worked, strict=True):
             case.require(case.is_shared or picture(case.top) == then, "redo differs", output)

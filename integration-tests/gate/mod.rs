@@ -19,7 +19,7 @@ fn python(code: &str) -> String {
 }
 
 /// A shell command that swaps two names in one `renameat2`.
-fn swap(first: &str, second: &str) -> String {
+pub fn swap(first: &str, second: &str) -> String {
     python(&format!(
         "exit(ctypes.CDLL(None).renameat2(-100, b'{first}', -100, b'{second}', 2) != 0)"
     ))

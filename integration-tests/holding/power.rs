@@ -74,7 +74,7 @@ fn a_new_manifest_neither_widens_a_session_nor_lets_anything_land() {
     world
         .guarded("--hold", "mkdir -p ~/.local/share/uv/tools && cat .envrc")
         .prints("held")
-        .stderr_has("profiles: cargo, go, npm, pip, pnpm, uv");
+        .stderr_has("profiles: cargo, npm, pnpm, uv, pip, go");
     assert!(!world.exists("~/.local/share/uv"));
 }
 

@@ -174,6 +174,9 @@ pub fn run(
     progress: Progress,
 ) -> Result<Vec<Failure>> {
     let journal = Arc::new(Journal::append_to(&places.journals.own, APPLY)?);
+    let staged = inventory(places)?.entries;
+    let moves = (staged.iter()).filter_map(|it| Some((it.origin.as_deref()?, &*it.path)));
+    super::moved::record_handovers(moves, &plan.steps, &journal)?;
     let failures = restore::run(&plan.steps, &journal, places, progress);
     mark_applied(places, !leaves_held && deltas(places)?.is_empty())?;
     Ok(failures)

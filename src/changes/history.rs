@@ -44,8 +44,8 @@ pub struct History {
     alive_until: i64,
     has_reminders: bool,
     pub trails: FxHashMap<PathBuf, Trail>,
-    /// When the checkpoint that it begins at was set, and from where to where files had moved by then.
-    pub earlier_moves: Option<(Timestamp, Vec<(PathBuf, PathBuf)>)>,
+    /// The source of each copy that undo or apply is about to place, by the copy's path.
+    handed: FxHashMap<PathBuf, Source>,
     /// Counts the changes that were not undo's.
     pub session_changes: u64,
     pub undo_changes: u64,
@@ -94,12 +94,7 @@ impl History {
                 _ => since == Since::Mark(index),
             };
             if is_start {
-                let trails = std::mem::take(&mut history.trails).into_iter();
-                if let Mark::Checkpoint { time, .. } = mark {
-                    let moves =
-                        trails.filter_map(|(to, mut it)| Some((it.sources.pop()?.path, to)));
-                    history.earlier_moves = Some((time, moves.collect()));
-                }
+                history.trails.clear();
                 found = true;
             }
         })?;
@@ -153,7 +148,7 @@ impl History {
             alive_until: journal::alive_until(dir),
             has_reminders: journal::has_reminders(dir),
             trails: FxHashMap::default(),
-            earlier_moves: None,
+            handed: FxHashMap::default(),
             session_changes: 0,
             undo_changes: 0,
             programs: FxHashSet::default(),
@@ -184,6 +179,7 @@ impl History {
                 return self.arrive(path, source);
             }
             Entry::After { path, stamp, mixed } => return self.end(&path.0, stamp, mixed),
+            Entry::Handover { from, to } => return self.hand_over(from.into(), to.into()),
             Entry::Dropped { images } => return self.drop_images(&images),
             Entry::Move(_) | Entry::Packed {} => return,
             Entry::Checkpoint { name, time } => Mark::Checkpoint { name, time },
@@ -244,21 +240,33 @@ impl History {
     /// Whose pre-image the entry that is leaving `from` is.
     fn source(&self, from: &Path) -> Option<Source> {
         let trail = self.trails.get(from)?;
-        let (ino, newest) = (trail.last?.ino, trail.newest());
-        match newest.stamp.is_some_and(|stamp| stamp.ino == ino) {
-            true => Some(Source {
-                ino,
-                path: from.to_owned(),
-                serial: newest.serial,
+        let leaving = trail.last?;
+        let own = trail.is_own(leaving).then(|| Source {
+            ino: leaving.ino,
+            path: from.to_owned(),
+            serial: Some(trail.newest().serial),
+        });
+        // It may have been away and been edited there, or its inode number may have been reused.
+        let both = own.into_iter().chain(trail.source_of(leaving.ino).cloned());
+        both.max_by_key(|source| source.serial)
+    }
+
+    fn hand_over(&mut self, from: PathBuf, to: PathBuf) {
+        let source = match self.trails.get(&from).and_then(|trail| trail.last) {
+            Some(_) => self.source(&from),
+            None => Some(Source {
+                ino: 0,
+                path: from,
+                serial: None,
             }),
-            false => trail.source_of(ino).cloned(),
-        }
+        };
+        self.handed.extend(source.map(|source| (to, source)));
     }
 
     fn arrive(&mut self, path: &Path, source: Option<Source>) {
         // A file that comes home needs no source, unless someone else has used the path meanwhile.
         if let (Some(source), Some(trail)) = (source, self.trails.get_mut(path))
-            && (source.path != path || source.serial != trail.newest().serial)
+            && (source.path != path || source.is_displaced(Some(trail)))
         {
             trail.sources.push(source);
         }
@@ -287,11 +295,13 @@ impl History {
             Some(trail) => {
                 if is_foreign {
                     (trail.interim, trail.mixed) = (Some(Box::new(saved)), false);
+                    (trail.last, trail.heir) = (stamp, None);
                 } else {
                     let newest = trail.newest_mut();
                     newest.contents = newest.contents.take().or(saved.contents);
+                    // A file that stays open has no record of its last change's end.
+                    trail.advance(stamp);
                 }
-                trail.last = stamp;
                 trail.unfinished = Some(begun.time);
                 trail.program = program;
             }
@@ -303,6 +313,7 @@ impl History {
                     mixed: false,
                     unfinished: Some(begun.time),
                     sources: Vec::new(),
+                    heir: None,
                     began_with_undo: is_undo(program.as_deref()),
                     undone_to: None,
                     program,
@@ -314,22 +325,17 @@ impl History {
     }
 
     fn end(&mut self, path: &Path, stamp: Option<Stamp>, mixed: bool) {
+        if let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory)
+            && let Some(source) = self.handed.remove(path)
+        {
+            self.arrive(path, Some(Source { ino, ..source }));
+        }
         let Some(trail) = self.trails.get_mut(path) else {
             return;
         };
-        // A save through a temporary file gives a moved file a new inode, and no new origin.
-        let inherited = |now: Stamp| {
-            let source = trail.source_of(trail.last?.ino)?.clone();
-            let is_saved = now.kind == Kind::File && !trail.is_writewards();
-            is_saved.then_some(Source {
-                ino: now.ino,
-                ..source
-            })
-        };
-        let source =
-            stamp.and_then(|it| trail.source_of(it.ino).cloned().or_else(|| inherited(it)));
-        trail.sources = Vec::from_iter(source);
-        (trail.last, trail.unfinished) = (stamp, None);
+        trail.advance(stamp);
+        trail.sources = Vec::from_iter(stamp.and_then(|it| trail.source_of(it.ino).cloned()));
+        trail.unfinished = None;
         trail.mixed |= mixed;
         if trail.is_undone() {
             trail.undone_to = stamp;

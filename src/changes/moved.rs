@@ -2,19 +2,23 @@
 
 use std::path::Path;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::history::History;
 use super::version::Body;
 use super::{Clash, Delta, Version};
-use crate::journal::Stamp;
+use crate::journal::Journal;
 
 /// Undo takes a moved file away. If no step restores its source, that must be intact by itself.
 pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
     let planned: FxHashSet<_> = deltas.iter().map(|it| it.path.clone()).collect();
     let is_intact = |source: &Path| {
-        let (Some(trail), Ok(now)) = (history.trails.get(source), Version::on_disk(source)) else {
+        let Ok(now) = Version::on_disk(source) else {
             return true;
+        };
+        let Some(trail) = history.trails.get(source) else {
+            return now.is_some_and(|now| !now.is_dir());
         };
         let saved = history.version(source, trail.newest());
         let saved = saved.filter(|it| it.body != Body::Real(source.to_owned()));
@@ -30,23 +34,20 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
     }
 }
 
-/// Redo moves a file again, so the name that undo gave back may go only if the other one returns.
-pub fn pair_for_redo(deltas: &mut [Delta], history: &History) {
-    let planned: FxHashSet<_> = deltas.iter().map(|it| it.path.clone()).collect();
-    let Some((marked, moves)) = &history.earlier_moves else {
-        return;
-    };
-    let targets: FxHashMap<_, _> = moves.iter().map(|(from, to)| (from, to)).collect();
-    let is_as_left = |now: Stamp| i128::from(now.ctime) <= marked.as_nanosecond();
-    for delta in deltas.iter_mut().filter(|it| is_going(it)) {
-        match targets.get(&delta.path) {
-            Some(&to) if planned.contains(to) => delta.source = Some(to.clone()),
-            Some(to) if !Stamp::of(to).is_ok_and(|it| it.is_some_and(is_as_left)) => {
-                delta.clash = Some(Clash::Displaced);
-            }
-            _ => {}
-        }
-    }
+/// Undo and apply move a file by copying it, so they tell the journal of the `moves` among `steps`.
+pub fn record_handovers<'a>(
+    moves: impl Iterator<Item = (&'a Path, &'a Path)>,
+    steps: &[Delta],
+    journal: &Journal,
+) -> Result<()> {
+    let places_file = |step: &&Delta| step.wanted.is_some() && !step.wants_dir();
+    let placed: FxHashSet<&Path> = steps
+        .iter()
+        .filter(places_file)
+        .map(|it| &*it.path)
+        .collect();
+    let mut moves = moves.filter(|(from, to)| from != to && placed.contains(to));
+    moves.try_for_each(|(from, to)| journal.hand_over(from, to))
 }
 
 fn is_going(delta: &Delta) -> bool {

@@ -39,7 +39,18 @@ pub enum Saved {
 pub struct Source {
     pub ino: u64,
     pub path: PathBuf,
-    pub serial: u64,
+    /// The pre-image's. It has none yet if undo or apply named the path ahead of changing it.
+    pub serial: Option<u64>,
+}
+
+impl Source {
+    /// Whether someone else has used the path since. `there` is its trail.
+    pub fn is_displaced(&self, there: Option<&Trail>) -> bool {
+        match self.serial {
+            Some(serial) => there.is_none_or(|there| there.newest().serial != serial),
+            None => there.is_some_and(|there| there.interim.is_some()),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +67,8 @@ pub struct Trail {
     pub unfinished: Option<i64>,
     /// One at most, but for a rename that is unfinished and may fail.
     pub sources: Vec<Source>,
+    /// The inode that stands for the newest pre-image, as a saved or a restored copy of it does.
+    pub heir: Option<u64>,
     pub program: Option<Arc<Path>>,
     pub began_with_undo: bool,
     /// How undo last left the path.
@@ -74,6 +87,34 @@ impl Trail {
 
     pub fn source_of(&self, ino: u64) -> Option<&Source> {
         self.sources.iter().rfind(|source| source.ino == ino)
+    }
+
+    /// Whether `entry` is the newest pre-image, or stands for it.
+    pub fn is_own(&self, entry: Stamp) -> bool {
+        self.newest().stamp.is_some_and(|own| {
+            own.kind == entry.kind && (own.ino == entry.ino || self.heir == Some(entry.ino))
+        })
+    }
+
+    /// Notes that the last change left `now`.
+    pub fn advance(&mut self, now: Option<Stamp>) {
+        let last = std::mem::replace(&mut self.last, now);
+        let is_new = |now: &Stamp| last.is_none_or(|last| last.ino != now.ino);
+        let Some(now) = now.filter(is_new) else {
+            return;
+        };
+        let was_own = last.is_some_and(|last| self.is_own(last));
+        self.heir = None;
+        if now.kind != Kind::File || self.source_of(now.ino).is_some() {
+            return;
+        }
+        // A save through a temporary file gives a file a new inode, and no new origin.
+        let saved = last.filter(|_| !self.is_writewards());
+        self.heir = (self.is_undone() || saved.is_some() && was_own).then_some(now.ino);
+        if let Some(source) = saved.and_then(|it| self.source_of(it.ino)).cloned() {
+            let ino = now.ino;
+            self.sources.push(Source { ino, ..source });
+        }
     }
 
     /// Whether the session's changes to the path came to nothing.

@@ -82,10 +82,7 @@ fn deltas_to_undo(
         let source = now
             .as_ref()
             .and_then(|it| trail.source_of(left.unwrap_or(it.stamp).ino));
-        let is_displaced = source.is_some_and(|source| {
-            let there = history.trails.get(&source.path);
-            there.is_some_and(|there| there.newest().serial != source.serial)
-        });
+        let is_displaced = source.is_some_and(|it| it.is_displaced(history.trails.get(&it.path)));
         let clash = match &trail.newest().contents {
             _ if redo && trail.has_overtaken_undo() => Some(Clash::Overtaken),
             _ if trail.mixed => Some(Clash::Mixed),
@@ -180,9 +177,6 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
     let mut deltas = deltas_to_undo(places, (&history, order.since), order.redo, &|_, _| true)?;
     if !force {
         moved::doubt_absent_sources(&mut deltas, &history);
-        if order.redo {
-            moved::pair_for_redo(&mut deltas, &history);
-        }
         git::spare_fetched(&mut deltas, places);
     }
     spare_objects(&mut deltas, places);
@@ -320,6 +314,9 @@ pub fn run(
         revised = Some(self::plan(order, places)?.plan);
     }
     let steps = &revised.as_ref().unwrap_or(plan).steps;
+    let returns = steps.iter().filter(|step| !step.is_dir_now());
+    let returns = returns.filter_map(|step| Some((&*step.path, step.source.as_deref()?)));
+    moved::record_handovers(returns, steps, &journal)?;
     let mut failures = restore::run(steps, &journal, places, progress);
     let reported: FxHashSet<&Path> = plan.left.iter().map(|it| it.path.as_path()).collect();
     for Delta { path, clash, .. } in revised.into_iter().flat_map(|it| it.left) {

@@ -27,6 +27,8 @@ pub(super) struct Known {
     pub mixed: bool,
     /// The time of its last `Before`, until an `After` follows.
     pub unfinished: Option<i64>,
+    /// That record was for a rename or link, so it does not describe what is there now.
+    pub was_end: bool,
     pub holders: Vec<Ticket>,
     /// How many steps are under way. Only with none does a difference from `left` mean anything.
     steps: u32,
@@ -181,6 +183,7 @@ impl Table {
                     left: None,
                     mixed: false,
                     unfinished: None,
+                    was_end: false,
                     holders: Vec::new(),
                     steps: 0,
                     overlapped: false,

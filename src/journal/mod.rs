@@ -201,6 +201,12 @@ impl Journal {
         self.mark(&Entry::Turn(turn))
     }
 
+    /// Notes that the next file to be put at `to` stands for the one that is at `from`.
+    pub fn hand_over(&self, from: &Path, to: &Path) -> Result<()> {
+        let (from, to) = (from.into(), to.into());
+        (self.tracker.mark(&Entry::Handover { from, to })).map_err(|error| refusal(&error))
+    }
+
     /// Gives up images whose paths hold the same contents again.
     pub fn drop_images(&self, images: &[Image]) -> io::Result<()> {
         self.tracker.drop_images(images)

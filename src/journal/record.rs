@@ -28,6 +28,11 @@ pub enum Entry<'a> {
         mixed: bool,
     },
     Move(Move<'a>),
+    /// Undo or apply is about to put a copy at `to`, which stands for the file that leaves `from`.
+    Handover {
+        from: Name<'a>,
+        to: Name<'a>,
+    },
     Turn(Turn),
     /// These images are gone, since each one's path holds the very same contents now.
     Dropped {

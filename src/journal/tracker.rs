@@ -103,7 +103,8 @@ impl Tracker {
             true => kind != Some(Kind::File),
             false => known.whole,
         };
-        let is_recorded = known.unfinished.is_some_and(|at| now() - at < REMINDER);
+        let is_recorded =
+            !known.was_end && known.unfinished.is_some_and(|at| now() - at < REMINDER);
         if is_recorded && !first && !step.is_end && (whole || keep == Keep::Nothing) {
             return Ok((stamp, None));
         }
@@ -138,6 +139,7 @@ impl Tracker {
         known.epoch = Some(step.epoch);
         known.whole = whole || image.is_some();
         known.unfinished = Some(time);
+        known.was_end = step.is_end;
         if let (Some(image), Some(stamp)) = (image, stamp) {
             known.linked = image.linked.then_some((image, stamp.ino));
         }
@@ -162,6 +164,9 @@ impl Tracker {
         {
             let mut known = shared.lock();
             if !known.holders.is_empty() {
+                // Once the move is recorded, this name is another file's.
+                self.look(&mut known);
+                self.finish_if_mixed(&mut known);
                 ticket.join(&shared, &mut known);
             }
         }
@@ -317,13 +322,17 @@ impl Tracker {
         }
     }
 
-    fn look_and_finish(&self, known: &mut Known) {
+    fn look(&self, known: &mut Known) {
         if known.unfinished.is_some()
             && let Ok(found) = Stamp::of(&known.path)
         {
             known.check(found);
             known.left = found;
         }
+    }
+
+    fn look_and_finish(&self, known: &mut Known) {
+        self.look(known);
         self.finish(known);
     }
 

@@ -75,9 +75,11 @@ impl Entries {
         let Tree {
             gate, view, nodes, ..
         } = &*self.tree;
-        if nodes.path(id).is_err() {
+        if nodes.read(id, |node| node.awaits_name)? {
             return self.name_unnamed(who, id, place);
         }
+        // If its name is another file's by now, the kernel must look again.
+        nodes.path(id).map_err(|_| Errno::ESTALE)?;
         let ends = [Target::Node(id), place.into()];
         let claim = self.tree.claim(ends.map(|end| (Intent::Change, end)))?;
         let [from, to] = claim.paths();
@@ -117,6 +119,7 @@ impl Entries {
         view.apply(&gate.admit(request, view)?)?;
         let real = view.stat(claim.path())?;
         nodes.name(id, place, &real)?;
+        nodes.update(id, |node| node.awaits_name = false)?;
         Ok(self.lookups.entry(id, &real)?)
     }
 

@@ -80,6 +80,7 @@ impl Stage {
             _ => Edit::Leaf {
                 path: path.into(),
                 object,
+                origin: None,
             },
         };
         self.displace(path, edit)
@@ -229,7 +230,11 @@ impl Stage {
                     object,
                     lower,
                 },
-                _ => Edit::Leaf { path, object },
+                _ => Edit::Leaf {
+                    path,
+                    object,
+                    origin: lower,
+                },
             };
             self.commit(edit)
                 .inspect_err(|_| self.objects.remove(object))?;

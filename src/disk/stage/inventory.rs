@@ -30,6 +30,8 @@ pub struct Staged {
     pub base: Option<Stamp>,
     /// Where the real entry has moved with its directory, as it is now, so that no change is lost.
     pub carried_to: Option<PathBuf>,
+    /// The real entry that it is, or began as a copy of.
+    pub origin: Option<PathBuf>,
     object: Option<u64>,
 }
 
@@ -63,7 +65,9 @@ impl Inventory {
             }
             pending.extend(names.iter().rev().map(|name| path.join(name)));
             let own = place.object().map(|object| objects.path(object));
+            let copied = place.object().and_then(|object| tree.origins.get(&object));
             entries.push(Staged {
+                origin: place.lower().map(Path::to_owned).or(copied.cloned()),
                 location: own.or_else(|| place.lower().map(Path::to_owned)),
                 base: tree.bases.get(&path).copied(),
                 carried_to: None,
@@ -142,6 +146,7 @@ impl Inventory {
                 Some((object, _)) => Edit::Leaf {
                     path: path.into(),
                     object,
+                    origin: entry.origin.as_deref().map(Into::into),
                 },
                 None => Edit::Delete {
                     path: path.into(),

@@ -30,6 +30,9 @@ pub enum Edit<'a> {
     Leaf {
         path: Name<'a>,
         object: u64,
+        /// The real entry that it began as a copy of.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        origin: Option<Name<'a>>,
     },
     /// The entries of the real directory `lower` show through, where the stage has none.
     Directory {
@@ -135,6 +138,8 @@ pub struct Tree {
     /// None lies inside another.
     pub roots: Vec<PathBuf>,
     pub bases: FxHashMap<PathBuf, Stamp>,
+    /// By object.
+    pub origins: FxHashMap<u64, PathBuf>,
     /// Each changed root, under its whole path as its name.
     top: Directory,
 }
@@ -186,7 +191,14 @@ impl Tree {
         match edit {
             Edit::Root { path } => self.roots.push(path.into()),
             Edit::Base { path, stamp } => drop(self.bases.insert(path.into(), stamp)),
-            Edit::Leaf { path, object } => drop(self.put(&path, Some(Node::Leaf(object)))),
+            Edit::Leaf {
+                path,
+                object,
+                origin,
+            } => {
+                self.origins.extend(origin.map(|it| (object, it.into())));
+                self.put(&path, Some(Node::Leaf(object)));
+            }
             Edit::Borrow { path, lower } => {
                 self.put(&path, Some(Node::Borrowed(lower.into())));
             }

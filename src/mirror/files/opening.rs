@@ -239,6 +239,7 @@ impl Files {
         // The kernel counts the link that a new file has, and then takes it away.
         let shown = Stat { links: 1, ..real };
         let id = self.tree.nodes.enter_unnamed((parent, name), &shown)?;
+        self.tree.nodes.update(id, |node| node.awaits_name = true)?;
         let entry = self.lookups.entry(id, &shown)?;
         let lease = Some(self.tree.gate.lease_nameless(who.thread, &near));
         Ok((

@@ -26,6 +26,8 @@ pub struct Node {
     pub(super) is_shared: bool,
     /// The session made it.
     pub is_own: bool,
+    /// It was made with `O_TMPFILE`, and has not been linked yet.
+    pub awaits_name: bool,
     /// The session wrote it since the last news of it.
     pub written: bool,
     /// It has been open for reading, so the kernel may have pages of it.
@@ -61,6 +63,7 @@ impl Node {
             pinned: false,
             is_shared: false,
             is_own: false,
+            awaits_name: false,
             written: false,
             was_read: false,
             shown: Fingerprint::UNKNOWN,
