@@ -386,7 +386,14 @@ fn play(options: &str, steps: &[&str]) -> World {
 
 #[test]
 fn someones_file_is_followed_through_every_name_and_inode() {
-    let stories: [&[&str]; 5] = [
+    let swap = crate::gate::swap("f", "e");
+    let stories: [&[&str]; 7] = [
+        &["*echo other >e", &swap, &swap, "mv f g", "*mkdir f"],
+        &[
+            "*mkdir d; mv f d",
+            "mv d e; ln e/f g",
+            "*echo new >t; mv t e/f",
+        ],
         &["sed -i 1p f", "mv f g", "*mkdir f"],
         &[
             "*echo old >f",

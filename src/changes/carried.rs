@@ -153,6 +153,14 @@ impl Tree {
             unrecorded: None,
             is_lost: remained,
         });
+        let contents = |it: Stamp| (it.ino, it.size, it.mtime);
+        // What is known from later on is then someone else's version.
+        if remained && stamp.kind == Kind::File && contents(stamp) != contents(state.stamp) {
+            state.contents = match state.contents.take() {
+                Some(Saved::InPlace(real) | Saved::Edited(real)) => Some(Saved::Edited(real)),
+                _ => None,
+            };
+        }
         (state.stamp, state.unrecorded) = (stamp, None);
         Some(state)
     }

@@ -265,10 +265,11 @@ impl History {
 
     fn arrive(&mut self, path: &Path, source: Option<Source>) {
         // A file that comes home needs no source, unless someone else has used the path meanwhile.
-        if let (Some(source), Some(trail)) = (source, self.trails.get_mut(path))
-            && (source.path != path || source.is_displaced(Some(trail)))
-        {
-            trail.sources.push(source);
+        if let (Some(source), Some(trail)) = (source, self.trails.get_mut(path)) {
+            match source.path == path && !source.is_displaced(Some(trail)) {
+                true => trail.heir = Some(source.ino),
+                false => trail.sources.push(source),
+            }
         }
     }
 

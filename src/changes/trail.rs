@@ -99,7 +99,8 @@ impl Trail {
     /// Notes that the last change left `now`.
     pub fn advance(&mut self, now: Option<Stamp>) {
         let last = std::mem::replace(&mut self.last, now);
-        let is_new = |now: &Stamp| last.is_none_or(|last| last.ino != now.ino);
+        self.heir.take_if(|_| now.is_none());
+        let is_new = |now: &Stamp| ![last.map(|it| it.ino), self.heir].contains(&Some(now.ino));
         let Some(now) = now.filter(is_new) else {
             return;
         };

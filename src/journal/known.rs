@@ -149,6 +149,11 @@ impl Ticket {
         self.0.lock().held.clone()
     }
 
+    pub(super) fn has_step_on(&self, shared: &Shared) -> bool {
+        let steps = &self.0.lock().steps;
+        steps.iter().rev().any(|(it, _)| Arc::ptr_eq(it, shared))
+    }
+
     pub(super) fn is(&self, other: &Ticket) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

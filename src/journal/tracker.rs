@@ -74,6 +74,8 @@ impl Tracker {
         self.table.with(step.path, |shared, known| {
             let saved = self.save(known, step, budget);
             match saved {
+                // An exchange names each end twice, and is one step for all that.
+                Ok(_) if !known.is_idle() && ticket.has_step_on(shared) => {}
                 Ok((found, _)) => {
                     known.begin_step(found);
                     known.mixed = false;
