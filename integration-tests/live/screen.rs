@@ -68,7 +68,7 @@ impl<'w> Screen<'w> {
 
     #[track_caller]
     fn wait(&self, what: &str, condition: impl Fn(&str) -> bool) -> String {
-        let deadline = std::time::Instant::now() + PATIENCE / 2;
+        let deadline = std::time::Instant::now() + patience() / 2;
         loop {
             let screen = self.text();
             if condition(&screen) {

@@ -90,7 +90,11 @@ fn a_socket_has_no_other_way_to_a_peer() {
     let script = python(&attempts.map(each).concat());
     brokered(&lab, "--net a.test", &script).prints(&"closed\n".repeat(attempts.len()));
     assert_eq!(lab.traffic(), NOTHING);
-    brokered(&lab, "--net open", &script).prints(&"open\n".repeat(attempts.len()));
+    let mut open = vec!["open\n"; attempts.len()];
+    if !landlock_tells_sockets_apart(&lab.world) {
+        open[attempts.len() - 1] = "closed\n";
+    }
+    brokered(&lab, "--net open", &script).prints(&open.concat());
 }
 
 #[test]
