@@ -387,7 +387,13 @@ fn play(options: &str, steps: &[&str]) -> World {
 #[test]
 fn someones_file_is_followed_through_every_name_and_inode() {
     let swap = crate::gate::swap("f", "e");
-    let stories: [&[&str]; 7] = [
+    let stories: [&[&str]; 8] = [
+        &[
+            "mkdir d; exec 3>d/f",
+            "*mv f d",
+            "ln d/f g; mv d e",
+            "*echo new >t; mv t e/f",
+        ],
         &["*echo other >e", &swap, &swap, "mv f g", "*mkdir f"],
         &[
             "*mkdir d; mv f d",

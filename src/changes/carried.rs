@@ -40,6 +40,16 @@ pub struct State {
     is_lost: bool,
 }
 
+impl State {
+    /// Someone else changed the file here, so what is known of it from later on is their version.
+    fn doubt_contents(&mut self) {
+        self.contents = match self.contents.take() {
+            Some(Saved::InPlace(real) | Saved::Edited(real)) => Some(Saved::Edited(real)),
+            _ => None,
+        };
+    }
+}
+
 /// Some whole trees, by their outermost directories.
 #[derive(Default)]
 pub struct Tops(BTreeSet<PathBuf>);
@@ -103,7 +113,10 @@ pub fn cargoes(
                     state.target = target.or(state.target.take());
                 }
             }
-            Entry::After { path, stamp, .. } => drop(tree.note(path.into(), stamp, true)),
+            Entry::After { path, stamp, mixed } => match tree.note(path.into(), stamp, true) {
+                Some(state) if mixed && state.stamp.kind == Kind::File => state.doubt_contents(),
+                _ => {}
+            },
             Entry::Move(moved) => cargoes.push(tree.take_back(&moved, vouch)),
             _ => {}
         }
@@ -154,12 +167,8 @@ impl Tree {
             is_lost: remained,
         });
         let contents = |it: Stamp| (it.ino, it.size, it.mtime);
-        // What is known from later on is then someone else's version.
         if remained && stamp.kind == Kind::File && contents(stamp) != contents(state.stamp) {
-            state.contents = match state.contents.take() {
-                Some(Saved::InPlace(real) | Saved::Edited(real)) => Some(Saved::Edited(real)),
-                _ => None,
-            };
+            state.doubt_contents();
         }
         (state.stamp, state.unrecorded) = (stamp, None);
         Some(state)

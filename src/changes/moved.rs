@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
 use super::version::Body;
@@ -40,14 +40,17 @@ pub fn record_handovers<'a>(
     steps: &[Delta],
     journal: &Journal,
 ) -> Result<()> {
-    let places_file = |step: &&Delta| step.wanted.is_some() && !step.wants_dir();
-    let placed: FxHashSet<&Path> = steps
-        .iter()
-        .filter(places_file)
-        .map(|it| &*it.path)
-        .collect();
-    let mut moves = moves.filter(|(from, to)| from != to && placed.contains(to));
-    moves.try_for_each(|(from, to)| journal.hand_over(from, to))
+    let steps: FxHashMap<&Path, &Delta> = steps.iter().map(|it| (&*it.path, it)).collect();
+    let rank = |(from, to): (&'a Path, &'a Path)| {
+        let placed = steps.get(to)?.wanted.as_ref().filter(|it| !it.is_dir())?;
+        let leaving = steps.get(from).and_then(|step| step.now.as_ref());
+        let is_very_file = leaving.is_some_and(|it| it.stamp.ino == placed.stamp.ino);
+        (from != to).then_some((is_very_file, from, to))
+    };
+    // Where several files stand for one, the last record counts.
+    let mut ranked: Vec<_> = moves.filter_map(rank).collect();
+    ranked.sort_by_key(|(is_very_file, ..)| *is_very_file);
+    (ranked.into_iter()).try_for_each(|(_, from, to)| journal.hand_over(from, to))
 }
 
 fn is_going(delta: &Delta) -> bool {
