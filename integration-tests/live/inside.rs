@@ -128,7 +128,7 @@ fn under_landlock_the_channel_works_and_open_sockets_do_not_open_the_control_soc
     let world = World::new();
     let _granted = std::os::unix::net::UnixListener::bind(world.path("~/granted.sock")).unwrap();
     let run = "exec writeward run --confine landlock --socket ~/granted.sock --write src -- sh";
-    let run = match landlock_tells_sockets_apart(&world) {
+    let run = match landlock_version(&world) >= PATH_SOCKETS {
         true => run.to_owned(),
         false => run.replace("--socket ~/granted.sock", ""),
     };

@@ -91,7 +91,7 @@ fn a_socket_has_no_other_way_to_a_peer() {
     brokered(&lab, "--net a.test", &script).prints(&"closed\n".repeat(attempts.len()));
     assert_eq!(lab.traffic(), NOTHING);
     let mut open = vec!["open\n"; attempts.len()];
-    if !landlock_tells_sockets_apart(&lab.world) {
+    if landlock_version(&lab.world) < PATH_SOCKETS {
         open[attempts.len() - 1] = "closed\n";
     }
     brokered(&lab, "--net open", &script).prints(&open.concat());

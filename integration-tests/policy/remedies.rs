@@ -62,7 +62,8 @@ fn every_remedy_works_when_it_is_pasted() {
         let remedies: Vec<&str> = lines
             .filter_map(|line| Some(line.split_once("to allow: ")?.1))
             .collect();
-        let again = world.guarded(&format!("{options} {}", remedies.join(" ")), &script);
+        let options = format!("{NO_GAPS} {options} {}", remedies.join(" "));
+        let again = world.guarded(&options, &script);
         if again.code() != Some(0) || again.stderr.contains("warning") {
             failures.push(again.to_string());
         }

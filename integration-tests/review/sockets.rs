@@ -61,12 +61,12 @@ fn an_abstract_socket_is_closed_even_with_the_network_open() {
     let address = format!("@{}", world.root.display());
     let _server = listen(&world, &address);
     world.sh(&connect(&address)).prints("reached");
-    for options in ["", "--net off"] {
-        world
-            .guarded(options, &connect(&address))
-            .fails()
-            .stderr_has("Error");
-    }
+    let attempt = |options| world.guarded(options, &connect(&address));
+    attempt("--net off").fails().stderr_has("Error");
+    match landlock_version(&world) >= ABSTRACT_SOCKETS {
+        true => attempt("").fails().stderr_has("Error"),
+        false => attempt("").stderr_has("abstract Unix sockets (X11, some D-Bus) stay reachable"),
+    };
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn output_to_a_file_arrives_whole_and_in_order() {
         "for i in 1 2 3; do echo out $i; echo err $i >&2; done; seq 100000; echo end >/dev/stdout";
     world
         .sh(&format!(
-            "writeward run -q -- sh -c {} >~/out 2>&1",
+            "writeward run -q {NO_GAPS} -- sh -c {} >~/out 2>&1",
             quote(script)
         ))
         .succeeds();

@@ -62,7 +62,8 @@ fn writeward_speaks_on_stderr_and_quiet_silences_it() {
         .prints("out")
         .stderr_has("guarding ~/repo")
         .stderr_has("profiles: cargo");
-    assert_eq!(world.guarded("--quiet", "touch x").succeeds().stderr, "");
+    let quiet = world.guarded(&format!("--quiet {NO_GAPS}"), "touch x");
+    assert_eq!(quiet.succeeds().stderr, "");
     world.sh("writeward run -- sh -c 'exit 3' 2>&-").exits(3);
 }
 

@@ -26,7 +26,7 @@ fn leave(mut shell: Process) {
 fn the_terminal_keeps_its_name_and_the_command_has_the_foreground() {
     let world = World::new();
     let inside = "import os; print(os.ttyname(0), os.tcgetpgrp(0) == os.getpgrp() == os.getpid())";
-    let script = format!("tty; writeward run -q -- python3 -c '{inside}'");
+    let script = format!("tty; writeward run -q {NO_GAPS} -- python3 -c '{inside}'");
     let outcome = world.command(&script).in_terminal().wait().succeeds();
     let words: Vec<&str> = outcome.stdout.split_whitespace().collect();
     assert_eq!(words, [words[0], words[0], "True"]);
