@@ -3,6 +3,7 @@
 mod costs;
 mod diff;
 mod git;
+mod lineage;
 mod others;
 mod properties;
 mod stage;

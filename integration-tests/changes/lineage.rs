@@ -1,0 +1,84 @@
+//! Someone's file keeps a name, however the session, apply or undo moved or copied it.
+
+use crate::fixture::*;
+
+/// Plays `steps` in a repo where `f` holds "mine": those with a `*` outside, the others in a session.
+fn play(options: &str, steps: &[&str]) -> World {
+    let world = World::new();
+    world.write("f", "mine\n");
+    let mut session = world.session(options);
+    for step in steps {
+        match step.strip_prefix('*') {
+            Some(outside) => world.sh(&format!("{outside}; sleep 0.1")).succeeds(),
+            None => session.sh(step).succeeds(),
+        };
+    }
+    session.finish();
+    world
+}
+
+#[test]
+fn someones_file_is_followed_through_every_name_and_inode() {
+    let swap = crate::gate::swap("f", "e");
+    let stories: [&[&str]; 8] = [
+        &[
+            "mkdir d; exec 3>d/f",
+            "*mv f d",
+            "ln d/f g; mv d e",
+            "*echo new >t; mv t e/f",
+        ],
+        &["*echo other >e", &swap, &swap, "mv f g", "*mkdir f"],
+        &[
+            "*mkdir d; mv f d",
+            "mv d e; ln e/f g",
+            "*echo new >t; mv t e/f",
+        ],
+        &["sed -i 1p f", "mv f g", "*mkdir f"],
+        &[
+            "*echo old >f",
+            "mv f e",
+            "*echo mine >>e",
+            "mv e f; mv f g",
+            "*mkdir e",
+        ],
+        &["ln f g", "*rm f", "mkdir f; rmdir f"],
+        &["echo more >>f", "*writeward undo", "mv f g", "*mkdir f"],
+        &["mkdir d; exec 3>d/f", "*mv d e", "mv e d", "*mv f d/f"],
+    ];
+    for steps in stories {
+        let world = play("", steps);
+        world
+            .sh("writeward undo; grep -rq mine --exclude-dir=.git")
+            .succeeds();
+    }
+}
+
+#[test]
+fn a_moved_file_keeps_a_name_through_apply_undo_and_redo() {
+    let to_undo = "mkdir f; writeward undo; grep -q mine g";
+    let to_redo = "writeward undo; mkdir g; writeward undo --redo; grep -q mine f";
+    for (options, moves, first) in [
+        ("", "mv f g", "writeward undo && writeward undo --redo"),
+        ("--stage", "mv f g", "writeward apply"),
+        ("--stage", "echo more >>f; mv f g", "writeward apply"),
+    ] {
+        for then in [to_undo, to_redo] {
+            let world = play(options, &[moves]);
+            world.sh(first).succeeds();
+            world.sh(then).succeeds();
+        }
+    }
+}
+
+#[test]
+fn a_directory_that_took_the_name_of_an_open_file_is_not_taken_for_lost() {
+    let exchange = crate::gate::swap("c/d", "c/c");
+    let steps = [
+        "*mkdir -p c/d",
+        "exec 3>c/c",
+        &exchange,
+        "rmdir c/c; mv c b",
+    ];
+    let world = play("", &steps);
+    world.sh("writeward undo && test -d c/d").succeeds();
+}
