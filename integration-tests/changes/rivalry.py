@@ -167,7 +167,8 @@ class Case:
         chance = self.random.random() if self.is_shared else 1
         self.story.append(operation)
         print(json.dumps(operation), file=agent.stdin, flush=True)
-        if chance < 0.1:
+        # A truncation gives the same size with or without a write inside it, which cannot be seen.
+        if chance < 0.1 and operation[0] != "truncate":
             self.intrude(racing=True, near=operation[1])
         assert agent.stdout.readline(), "the session has ended"
         if 0.1 <= chance < 0.25:
