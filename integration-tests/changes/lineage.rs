@@ -71,6 +71,27 @@ fn a_moved_file_keeps_a_name_through_apply_undo_and_redo() {
 }
 
 #[test]
+fn a_file_that_undo_brings_back_to_a_checkpoint_still_counts_as_moved() {
+    for later in ["echo more >>g", "rm g", "rm g; echo new >g", "mv g h; rm h"] {
+        let world = play("", &["mv f g", "*writeward checkpoint moved", later]);
+        world.sh("writeward undo --to moved").succeeds();
+        world.sh("mkdir f; writeward undo; cat g").prints("mine\n");
+        world
+            .sh("rmdir f; writeward undo && test ! -e g")
+            .succeeds();
+        world.sh("cat f").prints("mine\n");
+    }
+}
+
+#[test]
+fn an_edited_file_in_a_moved_directory_keeps_a_name_through_redo() {
+    let steps = ["*mkdir d x; mv f d", "echo more >>d/f; mv d x/e"];
+    let world = play("", &steps);
+    world.sh("writeward undo && rmdir x").succeeds();
+    world.sh("writeward undo --redo; cat d/f").prints("mine\n");
+}
+
+#[test]
 fn a_directory_that_took_the_name_of_an_open_file_is_not_taken_for_lost() {
     let exchange = crate::gate::swap("c/d", "c/c");
     let steps = [

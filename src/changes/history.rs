@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::carried::{self, Cargo, Tops};
-use super::trail::{PreImage, Saved, Source, Trail, is_undo};
+use super::lineage::{self, Lineage};
+use super::trail::{PreImage, Saved, Trail, is_undo};
 use super::version::{Body, Version};
 use crate::journal::{self, Entry, Image, Move, Stamp, Turn, image_path};
 use crate::sys::fs::Kind;
@@ -44,8 +45,7 @@ pub struct History {
     alive_until: i64,
     has_reminders: bool,
     pub trails: FxHashMap<PathBuf, Trail>,
-    /// The source of each copy that undo or apply is about to place, by the copy's path.
-    handed: FxHashMap<PathBuf, Source>,
+    lineage: Lineage,
     /// Counts the changes that were not undo's.
     pub session_changes: u64,
     pub undo_changes: u64,
@@ -94,7 +94,7 @@ impl History {
                 _ => since == Since::Mark(index),
             };
             if is_start {
-                history.trails.clear();
+                history.start_over();
                 found = true;
             }
         })?;
@@ -148,12 +148,18 @@ impl History {
             alive_until: journal::alive_until(dir),
             has_reminders: journal::has_reminders(dir),
             trails: FxHashMap::default(),
-            handed: FxHashMap::default(),
+            lineage: Lineage::default(),
             session_changes: 0,
             undo_changes: 0,
             programs: FxHashSet::default(),
             serial: 0,
         }
+    }
+
+    /// Forgets every change so far.
+    pub fn start_over(&mut self) {
+        self.trails.clear();
+        self.lineage = Lineage::default();
     }
 
     fn add(
@@ -165,7 +171,9 @@ impl History {
         let mark = match entry {
             Entry::Before(before) => {
                 let path = &*before.path.0;
-                let source = before.from.and_then(|from| self.source(&from.0));
+                let source = before
+                    .from
+                    .and_then(|from| lineage::source(&self.trails, &from.0));
                 let beginning = Beginning {
                     path,
                     time: before.time,
@@ -176,10 +184,15 @@ impl History {
                     target: before.target.map(Into::into),
                 };
                 self.begin(beginning);
-                return self.arrive(path, source);
+                return lineage::arrive(&mut self.trails, path, source);
             }
             Entry::After { path, stamp, mixed } => return self.end(&path.0, stamp, mixed),
-            Entry::Handover { from, to } => return self.hand_over(from.into(), to.into()),
+            Entry::Handover { from, to } => {
+                return self.lineage.hand_over(&self.trails, from.into(), to.into());
+            }
+            Entry::Restore { path, edition } => {
+                return self.lineage.restore(&self.trails, path.into(), edition);
+            }
             Entry::Dropped { images } => return self.drop_images(&images),
             Entry::Move(_) | Entry::Packed {} => return,
             Entry::Checkpoint { name, time } => Mark::Checkpoint { name, time },
@@ -208,14 +221,14 @@ impl History {
                 target: entry.state.target.clone(),
                 ..nothing(&entry.from)
             });
-            sources.push(self.source(&entry.from));
+            sources.push(lineage::source(&self.trails, &entry.from));
         }
         for entry in &cargo.entries {
             self.end(&entry.from, None, false);
         }
         for (entry, source) in cargo.entries.iter().zip(sources) {
             self.begin(nothing(&entry.to));
-            self.arrive(&entry.to, source);
+            lineage::arrive(&mut self.trails, &entry.to, source);
             self.end(&entry.to, Some(entry.state.stamp), entry.edited_there);
         }
         if cargo.is_lost
@@ -234,42 +247,6 @@ impl History {
             let is_dropped =
                 |saved: &mut Saved| matches!(saved, Saved::Image(it) if ids.contains(&it.id));
             trail.origin.contents.take_if(is_dropped);
-        }
-    }
-
-    /// Whose pre-image the entry that is leaving `from` is.
-    fn source(&self, from: &Path) -> Option<Source> {
-        let trail = self.trails.get(from)?;
-        let leaving = trail.last?;
-        let own = trail.is_own(leaving).then(|| Source {
-            ino: leaving.ino,
-            path: from.to_owned(),
-            serial: Some(trail.newest().serial),
-        });
-        // It may have been away and been edited there, or its inode number may have been reused.
-        let both = own.into_iter().chain(trail.source_of(leaving.ino).cloned());
-        both.max_by_key(|source| source.serial)
-    }
-
-    fn hand_over(&mut self, from: PathBuf, to: PathBuf) {
-        let source = match self.trails.get(&from).and_then(|trail| trail.last) {
-            Some(_) => self.source(&from),
-            None => Some(Source {
-                ino: 0,
-                path: from,
-                serial: None,
-            }),
-        };
-        self.handed.extend(source.map(|source| (to, source)));
-    }
-
-    fn arrive(&mut self, path: &Path, source: Option<Source>) {
-        // A file that comes home needs no source, unless someone else has used the path meanwhile.
-        if let (Some(source), Some(trail)) = (source, self.trails.get_mut(path)) {
-            match source.path == path && !source.is_displaced(Some(trail)) {
-                true => trail.heir = Some(source.ino),
-                false => trail.sources.push(source),
-            }
         }
     }
 
@@ -305,6 +282,9 @@ impl History {
                 }
                 trail.unfinished = Some(begun.time);
                 trail.program = program;
+                if begun.first {
+                    self.lineage.save(&self.trails, begun.path);
+                }
             }
             None if begun.first => {
                 let trail = Trail {
@@ -326,11 +306,7 @@ impl History {
     }
 
     fn end(&mut self, path: &Path, stamp: Option<Stamp>, mixed: bool) {
-        if let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory)
-            && let Some(source) = self.handed.remove(path)
-        {
-            self.arrive(path, Some(Source { ino, ..source }));
-        }
+        self.lineage.place(&mut self.trails, path, stamp);
         let Some(trail) = self.trails.get_mut(path) else {
             return;
         };

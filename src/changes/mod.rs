@@ -10,6 +10,7 @@ mod git;
 mod groundwork;
 mod history;
 mod ignored;
+mod lineage;
 mod moved;
 pub mod patch;
 mod plan;

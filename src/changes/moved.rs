@@ -34,6 +34,16 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
     }
 }
 
+/// A file that undo brings back may be one that had been moved there.
+pub fn record_restorations(steps: &[Delta], journal: &Journal) -> Result<()> {
+    for step in steps {
+        if let Some(wanted) = step.wanted.as_ref().filter(|it| !it.is_dir()) {
+            journal.restore(&step.path, wanted.stamp.edition())?;
+        }
+    }
+    Ok(())
+}
+
 /// Undo and apply move a file by copying it, so they tell the journal of the `moves` among `steps`.
 pub fn record_handovers<'a>(
     moves: impl Iterator<Item = (&'a Path, &'a Path)>,

@@ -21,7 +21,7 @@ use super::version::Body;
 use super::{Delta, Ignored, Places, Progress, Version, git};
 use crate::disk::{Disk, Real};
 use crate::gate::{Attribute, NewMode, Operation, Owner};
-use crate::journal::{Entry, Journal, Stamp, image_path};
+use crate::journal::{Edition, Entry, Journal, Stamp, image_path};
 use crate::sys::clock;
 use crate::sys::fs::{self, Kind, RenameMode};
 
@@ -136,8 +136,8 @@ struct Restorer<'a> {
     next_draft: i64,
     /// Drafts that were written ahead, by the path that they are for.
     drafts: FxHashMap<&'a Path, PathBuf>,
-    /// Where each file with several names was first placed, by its former inode and time.
-    linked: FxHashMap<(u64, i64), &'a Path>,
+    /// Where each file with several names was first placed.
+    linked: FxHashMap<Edition, &'a Path>,
     /// Directories that are known to let their owner in.
     opened: FxHashSet<PathBuf>,
     /// The modes that directories get at the end, when nothing more has to be done in them.
@@ -225,8 +225,7 @@ impl<'a> Restorer<'a> {
         }
         self.drafts.remove(path);
         if wanted.stamp.nlink > 1 {
-            self.linked
-                .insert((wanted.stamp.ino, wanted.stamp.mtime), path);
+            self.linked.insert(wanted.stamp.edition(), path);
         }
         Ok(())
     }
@@ -259,7 +258,7 @@ impl<'a> Restorer<'a> {
 
     fn write(&self, draft: &Path, wanted: &Version, is_dated: bool) -> Result<()> {
         let stamp = &wanted.stamp;
-        if let Some(twin) = self.linked.get(&(stamp.ino, stamp.mtime))
+        if let Some(twin) = self.linked.get(&stamp.edition())
             && Version::same(Version::on_disk(twin)?.as_ref(), Some(wanted))
             && self.perform(twin, Operation::Link { to: draft }).is_ok()
         {

@@ -44,7 +44,7 @@ impl Timeline {
             let was_undo = history.session_changes == 0 && history.undo_changes > 0;
             timeline.note(history, start..index, places);
             if was_undo || matches!(mark, Mark::Turn(_)) {
-                history.trails.clear();
+                history.start_over();
                 start = index;
             }
             let stretches = Vec::new();
@@ -155,7 +155,7 @@ impl Stretch {
         let mut own = None;
         let whole = History::fold(&places.journals, |history, index, _| {
             if index == start {
-                history.trails.clear();
+                history.start_over();
             } else if index == end {
                 own = Some(history.trails.clone());
             }

@@ -314,6 +314,7 @@ pub fn run(
         revised = Some(self::plan(order, places)?.plan);
     }
     let steps = &revised.as_ref().unwrap_or(plan).steps;
+    moved::record_restorations(steps, &journal)?;
     let returns = steps.iter().filter(|step| !step.is_dir_now());
     let returns = returns.filter_map(|step| Some((&*step.path, step.source.as_deref()?)));
     moved::record_handovers(returns, steps, &journal)?;

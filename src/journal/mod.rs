@@ -25,7 +25,7 @@ pub use heartbeat::{HEARTBEAT, alive_until};
 pub use images::{Image, has_images, image_path};
 pub use known::Ticket;
 pub use record::{Entry, Move, Turn, has_reminders, pack, read, records_path};
-pub use stamp::{KindName, Stamp};
+pub use stamp::{Edition, KindName, Stamp};
 
 use crate::sys::{self, fs::Kind};
 use crate::text::printable;
@@ -205,6 +205,12 @@ impl Journal {
     pub fn hand_over(&self, from: &Path, to: &Path) -> Result<()> {
         let (from, to) = (from.into(), to.into());
         (self.tracker.mark(&Entry::Handover { from, to })).map_err(|error| refusal(&error))
+    }
+
+    /// Notes that the next file to be put at `path` is a copy of this edition of it.
+    pub fn restore(&self, path: &Path, edition: Edition) -> Result<()> {
+        let path = path.into();
+        (self.tracker.mark(&Entry::Restore { path, edition })).map_err(|error| refusal(&error))
     }
 
     /// Gives up images whose paths hold the same contents again.

@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use super::{Image, Stamp};
+use super::{Edition, Image, Stamp};
 use crate::text::{Name, lines};
 
 const VERSION: u32 = 2;
@@ -32,6 +32,11 @@ pub enum Entry<'a> {
     Handover {
         from: Name<'a>,
         to: Name<'a>,
+    },
+    /// Undo is about to put back a copy of this edition of the path.
+    Restore {
+        path: Name<'a>,
+        edition: Edition,
     },
     Turn(Turn),
     /// These images are gone, since each one's path holds the very same contents now.

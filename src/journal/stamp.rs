@@ -27,6 +27,10 @@ pub struct Stamp {
     pub staged: Option<u64>,
 }
 
+/// Tells apart the files that one path has held: the inode, and its modification time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Edition(u64, i64);
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Kind", rename_all = "snake_case")]
 pub enum KindName {
@@ -55,6 +59,10 @@ impl Stamp {
             stamp.staged = git_index::digest(path);
         }
         Ok(Some(stamp))
+    }
+
+    pub fn edition(&self) -> Edition {
+        Edition(self.ino, self.mtime)
     }
 
     /// Whether nobody changed the entry between two stamps.

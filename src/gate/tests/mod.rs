@@ -189,7 +189,9 @@ impl Door {
                 Entry::Before(before) => format!("<{}", short(&before.path.0)),
                 Entry::After { path, .. } => format!(">{}", short(&path.0)),
                 Entry::Checkpoint { name, .. } => name,
-                Entry::Move(_) | Entry::Handover { .. } => "move".to_owned(),
+                Entry::Move(_) | Entry::Handover { .. } | Entry::Restore { .. } => {
+                    "move".to_owned()
+                }
                 Entry::Dropped { .. } | Entry::Packed {} => "tidied".to_owned(),
                 Entry::Turn(turn) => turn.words,
             })

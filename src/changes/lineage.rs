@@ -1,0 +1,87 @@
+//! Follows a moved file from name to name, also where undo or apply puts a copy in its place.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::trail::{Source, Trail};
+use crate::journal::{Edition, Stamp};
+use crate::sys::fs::Kind;
+
+type Trails = FxHashMap<PathBuf, Trail>;
+
+#[derive(Default)]
+pub struct Lineage {
+    /// The source of each copy that undo or apply is about to place, by the copy's path.
+    handed: FxHashMap<PathBuf, Source>,
+    /// The source of each saved file that had one, since an undo may bring it back.
+    saved: FxHashMap<(PathBuf, Edition), Source>,
+}
+
+impl Lineage {
+    /// Notes that a pre-image of `path` begins.
+    pub fn save(&mut self, trails: &Trails, path: &Path) {
+        if let Some((stamp, source)) = trails.get(path).and_then(foreign_source) {
+            (self.saved).insert((path.to_owned(), stamp.edition()), source.clone());
+        }
+    }
+
+    pub fn hand_over(&mut self, trails: &Trails, from: PathBuf, to: PathBuf) {
+        let source = match trails.get(&from).and_then(|trail| trail.last) {
+            Some(_) => source(trails, &from),
+            None => Some(Source {
+                ino: 0,
+                path: from,
+                serial: None,
+            }),
+        };
+        self.handed.extend(source.map(|source| (to, source)));
+    }
+
+    pub fn restore(&mut self, trails: &Trails, path: PathBuf, edition: Edition) {
+        // A trail that undo began, by moving a directory back, has not seen the edition saved.
+        let replaced = trails.get(&path).filter(|trail| trail.began_with_undo);
+        let replaced = replaced.and_then(foreign_source).map(|(_, source)| source);
+        let source = self.saved.get(&(path.clone(), edition)).or(replaced);
+        self.handed.extend(source.map(|it| (path, it.clone())));
+    }
+
+    /// Notes that a change left `stamp` at `path`, which may be a copy that was announced.
+    pub fn place(&mut self, trails: &mut Trails, path: &Path, stamp: Option<Stamp>) {
+        if let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory)
+            && let Some(source) = self.handed.remove(path)
+        {
+            arrive(trails, path, Some(Source { ino, ..source }));
+        }
+    }
+}
+
+/// Whose pre-image the entry that is leaving `from` is.
+pub fn source(trails: &Trails, from: &Path) -> Option<Source> {
+    let trail = trails.get(from)?;
+    let leaving = trail.last?;
+    let own = trail.is_own(leaving).then(|| Source {
+        ino: leaving.ino,
+        path: from.to_owned(),
+        serial: Some(trail.newest().serial),
+    });
+    // It may have been away and been edited there, or its inode number may have been reused.
+    let both = own.into_iter().chain(trail.source_of(leaving.ino).cloned());
+    both.max_by_key(|source| source.serial)
+}
+
+pub fn arrive(trails: &mut Trails, path: &Path, source: Option<Source>) {
+    // A file that comes home needs no source, unless someone else has used the path meanwhile.
+    if let (Some(source), Some(trail)) = (source, trails.get_mut(path)) {
+        match source.path == path && !source.is_displaced(Some(trail)) {
+            true => trail.heir = Some(source.ino),
+            false => trail.sources.push(source),
+        }
+    }
+}
+
+/// The file that a trail ends with, if it came from another path.
+fn foreign_source(trail: &Trail) -> Option<(Stamp, &Source)> {
+    let stamp = trail.last.filter(|it| it.kind != Kind::Directory)?;
+    Some((stamp, trail.source_of(stamp.ino)?))
+}
