@@ -84,6 +84,36 @@ fn a_file_that_undo_brings_back_to_a_checkpoint_still_counts_as_moved() {
 }
 
 #[test]
+fn someones_version_comes_back_to_a_name_that_an_earlier_undo_cleared() {
+    let saved_then_moved = ["touch n", "*mv f n", "*writeward checkpoint one", "mv n g"];
+    let later = ["*writeward checkpoint two", "mkdir n"];
+    let steps = [&saved_then_moved[..], &later].concat();
+    for second in ["writeward undo", "writeward undo --to one"] {
+        let world = play("", &steps);
+        world.sh("writeward undo --to two").succeeds();
+        world.sh(second).succeeds();
+        world.sh("test ! -e g && cat n").prints("mine\n");
+    }
+}
+
+#[test]
+fn what_someone_appended_to_a_deleted_file_stays_once_undo_has_brought_it_back() {
+    let world = World::new();
+    world
+        .sh(
+            "(until [ -e g ]; do sleep 0.05; done; exec 3>>g; touch opened
+              while [ -e g ]; do sleep 0.05; done; echo mine >&3) &
+             writeward run -q -- sh -c 'echo new >t; mv t g
+                 until [ -e opened ]; do sleep 0.05; done; writeward checkpoint made; rm g'
+             wait",
+        )
+        .succeeds();
+    world.sh("writeward undo --to made").succeeds();
+    world.sh("writeward undo").exits(1);
+    world.sh("cat g").prints("new\nmine\n");
+}
+
+#[test]
 fn an_edited_file_in_a_moved_directory_keeps_a_name_through_redo() {
     let steps = ["*mkdir d x; mv f d", "echo more >>d/f; mv d x/e"];
     let world = play("", &steps);

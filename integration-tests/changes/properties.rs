@@ -229,7 +229,7 @@ fn an_apply_that_is_killed_can_be_rerun_or_undone() {
 fn nothing_that_someone_else_wrote_is_lost_to_undo_redo_or_apply() {
     let world = World::new();
     world.write("~/rivalry.py", include_str!("rivalry.py"));
-    for seed in seeds(3) {
+    for seed in seeds(5) {
         let round = format!("python3 ~/rivalry.py {seed} 1 16 40");
         world.sh(&round).succeeds();
     }

@@ -201,21 +201,39 @@ def keeps(command: str, cases: list[Case], wanted: list[set[bytes]]) -> str:
     return output
 
 
+def play_all(agent: "subprocess.Popen[str]", cases: list[Case], operations: int) -> None:
+    for case in cases:
+        for _ in range(operations):
+            case.play(agent)
+
+
 def play_round(seed: str, kind: str, count: int, operations: int) -> None:
     cases = [Case(f"t{number:03}", seed, number % 4 > 0) for number in range(count)]
     options = ["--stage"] if kind == "staged" else []
     command = ["writeward", "run", *options, "--", sys.executable, __file__]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True) as agent:
-        for case in cases:
-            for _ in range(operations):
-                case.play(agent)
-        if kind != "live":
+        play_all(agent, cases, operations // 2)
+        halfway = [picture(case.top) for case in cases]
+        if "halves" in kind:
+            subprocess.run(["writeward", "checkpoint", "half"], check=True, stdout=DEVNULL)
+            for case in cases:
+                case.story.append("checkpoint half")
+        play_all(agent, cases, operations - operations // 2)
+        if "live" not in kind:
             agent.communicate()
         added = [case.intrude_again() for case in cases]
+        left = [tokens(case.top) for case in cases]
+        if "halves" in kind:
+            output = keeps("undo --to half", cases, left)
+            for case, then, kept in zip(cases, halfway, left, strict=True):
+                case.require(case.is_shared or picture(case.top) == then, "half differs", output)
+                kept |= case.intrude_again()
+        before = [tokens(case.top) for case in cases]
         if kind == "staged":
             for case, new in zip(cases, added, strict=True):
                 keeps(f"apply {case.top}", [case], [new])
-        before = [tokens(case.top) for case in cases]
+            # A token that only the stage had goes back into the stage.
+            before = [old & tokens(case.top) for case, old in zip(cases, before, strict=True)]
         worked = [picture(case.top) for case in cases]
         output = keeps("undo", cases, before)
         for case in (case for case in cases if not case.is_shared):
@@ -223,9 +241,9 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
         # Redo deletes again what the session had deleted, so what undo brought back does not count.
         # If the outsider now destroys one copy of a token, the other may be such a one.
         wanted = []
-        for case, old in zip(cases, before, strict=True):
+        for case, old, kept in zip(cases, before, left, strict=True):
             undone, new = copies(case.top), case.intrude_again()
-            wanted.append(new | (old & tokens(case.top)) - set(undone - copies(case.top)))
+            wanted.append(new | (old & kept & tokens(case.top)) - set(undone - copies(case.top)))
         output = keeps("undo --redo", cases, wanted)
         for case, then in zip(cases, worked, strict=True):
             case.require(case.is_shared or picture(case.top) == then, "redo differs", output)
@@ -235,7 +253,7 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
 def main() -> None:
     first, rounds, cases, operations = map(int, sys.argv[1:])
     for seed in range(first, first + rounds):
-        kind = ["ended", "live", "staged", "ended", "live"][seed % 5]
+        kind = ["ended", "live", "staged", "ended, in halves", "live, in halves"][seed % 5]
         play_round(str(seed), kind, cases, operations)
         print(f"seed {seed}: {(seed - first + 1) * cases * operations} operations", flush=True)
 

@@ -190,8 +190,14 @@ impl History {
             Entry::Handover { from, to } => {
                 return self.lineage.hand_over(&self.trails, from.into(), to.into());
             }
-            Entry::Restore { path, edition } => {
-                return self.lineage.restore(&self.trails, path.into(), edition);
+            Entry::Restore {
+                path,
+                edition,
+                mixed,
+            } => {
+                return self
+                    .lineage
+                    .restore(&self.trails, path.into(), edition, mixed);
             }
             Entry::Dropped { images } => return self.drop_images(&images),
             Entry::Move(_) | Entry::Packed {} => return,

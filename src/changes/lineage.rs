@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trail::{Source, Trail};
 use crate::journal::{Edition, Stamp};
@@ -16,6 +16,8 @@ pub struct Lineage {
     handed: FxHashMap<PathBuf, Source>,
     /// The source of each saved file that had one, since an undo may bring it back.
     saved: FxHashMap<(PathBuf, Edition), Source>,
+    /// Where undo is about to place a copy that holds someone else's write.
+    mixed: FxHashSet<PathBuf>,
 }
 
 impl Lineage {
@@ -38,20 +40,27 @@ impl Lineage {
         self.handed.extend(source.map(|source| (to, source)));
     }
 
-    pub fn restore(&mut self, trails: &Trails, path: PathBuf, edition: Edition) {
+    /// What is known of the edition itself overrules a handover.
+    pub fn restore(&mut self, trails: &Trails, path: PathBuf, edition: Edition, mixed: bool) {
+        self.mixed.extend(mixed.then(|| path.clone()));
         // A trail that undo began, by moving a directory back, has not seen the edition saved.
         let replaced = trails.get(&path).filter(|trail| trail.began_with_undo);
-        let replaced = replaced.and_then(foreign_source).map(|(_, source)| source);
-        let source = self.saved.get(&(path.clone(), edition)).or(replaced);
-        self.handed.extend(source.map(|it| (path, it.clone())));
+        if let Some(source) = self.saved.get(&(path.clone(), edition)) {
+            self.handed.insert(path, source.clone());
+        } else if let Some((_, source)) = replaced.and_then(foreign_source) {
+            self.handed.entry(path).or_insert(source.clone());
+        }
     }
 
     /// Notes that a change left `stamp` at `path`, which may be a copy that was announced.
     pub fn place(&mut self, trails: &mut Trails, path: &Path, stamp: Option<Stamp>) {
-        if let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory)
-            && let Some(source) = self.handed.remove(path)
-        {
-            arrive(trails, path, Some(Source { ino, ..source }));
+        let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory) else {
+            return;
+        };
+        let source = self.handed.remove(path);
+        arrive(trails, path, source.map(|source| Source { ino, ..source }));
+        if let Some(trail) = trails.get_mut(path) {
+            trail.mixed |= self.mixed.remove(path);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the session only moved is someone else's work, so one of its two names must survive.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use super::history::History;
 use super::version::Body;
 use super::{Clash, Delta, Version};
 use crate::journal::Journal;
+use crate::sys::fs;
 
 /// Undo takes a moved file away. If no step restores its source, that must be intact by itself.
 pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
@@ -22,7 +24,10 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
         };
         let saved = history.version(source, trail.newest());
         let saved = saved.filter(|it| it.body != Body::Real(source.to_owned()));
-        history.accounts_for(trail, now.as_ref().map(|it| it.stamp))
+        let stamp = now.as_ref().map(|it| it.stamp);
+        // With no step, the path is as it was at first. The file that moved may be a later one.
+        let is_the_file = trail.interim.is_none() || stamp.is_some_and(|it| trail.is_own(it));
+        (is_the_file && history.accounts_for(trail, stamp))
             || saved
                 .zip(now)
                 .is_some_and(|(saved, now)| saved.same_contents(&now))
@@ -38,10 +43,18 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
 pub fn record_restorations(steps: &[Delta], journal: &Journal) -> Result<()> {
     for step in steps {
         if let Some(wanted) = step.wanted.as_ref().filter(|it| !it.is_dir()) {
-            journal.restore(&step.path, wanted.stamp.edition())?;
+            journal.restore(&step.path, wanted.stamp.edition(), has_grown(wanted))?;
         }
     }
     Ok(())
+}
+
+/// Whether someone appended to a file between its stamp and its image. Git rewrites its index.
+fn has_grown(saved: &Version) -> bool {
+    let (Body::Stored(image), None) = (&saved.body, saved.stamp.staged) else {
+        return false;
+    };
+    fs::stat(image).is_ok_and(|image| image.size > saved.stamp.size)
 }
 
 /// Undo and apply move a file by copying it, so they tell the journal of the `moves` among `steps`.
@@ -51,16 +64,28 @@ pub fn record_handovers<'a>(
     journal: &Journal,
 ) -> Result<()> {
     let steps: FxHashMap<&Path, &Delta> = steps.iter().map(|it| (&*it.path, it)).collect();
-    let rank = |(from, to): (&'a Path, &'a Path)| {
-        let placed = steps.get(to)?.wanted.as_ref().filter(|it| !it.is_dir())?;
-        let leaving = steps.get(from).and_then(|step| step.now.as_ref());
-        let is_very_file = leaving.is_some_and(|it| it.stamp.ino == placed.stamp.ino);
-        (from != to).then_some((is_very_file, from, to))
-    };
-    // Where several files stand for one, the last record counts.
-    let mut ranked: Vec<_> = moves.filter_map(rank).collect();
-    ranked.sort_by_key(|(is_very_file, ..)| *is_very_file);
-    (ranked.into_iter()).try_for_each(|(_, from, to)| journal.hand_over(from, to))
+    let mut chosen = BTreeMap::<&Path, &Path>::new();
+    for (from, to) in moves.filter(|(from, to)| from != to) {
+        let placed = steps.get(to).and_then(|step| step.wanted.as_ref());
+        let Some(placed) = placed.filter(|it| !it.is_dir()) else {
+            continue;
+        };
+        // Where several files stand for one, the most like it counts.
+        let likeness = |from: &Path| {
+            let leaving = steps.get(from)?.now.as_ref()?;
+            Some((
+                leaving.same_contents(placed),
+                leaving.stamp.ino == placed.stamp.ino,
+            ))
+        };
+        if chosen
+            .get(to)
+            .is_none_or(|other| likeness(from) >= likeness(other))
+        {
+            chosen.insert(to, from);
+        }
+    }
+    (chosen.into_iter()).try_for_each(|(to, from)| journal.hand_over(from, to))
 }
 
 fn is_going(delta: &Delta) -> bool {

@@ -65,8 +65,9 @@ fn deltas_to_undo(
         let is_outdated = outdated.contains(path);
         let interim = (trail.interim.as_ref()).map(|it| history.version(path, it).map(Box::new));
         // As `git checkout` does, the session may have put the file back over someone's edit.
+        let is_settled = is_all_undone || redo && is_undone;
         let lost_an_edit = |edited: &Option<Box<Version>>| {
-            (is_ours && !is_undone && git::directory_of(path, places).is_none())
+            (is_ours && !is_settled && git::directory_of(path, places).is_none())
                 && !Version::same(now.as_ref(), edited.as_deref())
         };
         if ((!is_ours || is_outdated) && (is_all_undone || trail.is_void()))
@@ -314,10 +315,10 @@ pub fn run(
         revised = Some(self::plan(order, places)?.plan);
     }
     let steps = &revised.as_ref().unwrap_or(plan).steps;
-    moved::record_restorations(steps, &journal)?;
     let returns = steps.iter().filter(|step| !step.is_dir_now());
     let returns = returns.filter_map(|step| Some((&*step.path, step.source.as_deref()?)));
     moved::record_handovers(returns, steps, &journal)?;
+    moved::record_restorations(steps, &journal)?;
     let mut failures = restore::run(steps, &journal, places, progress);
     let reported: FxHashSet<&Path> = plan.left.iter().map(|it| it.path.as_path()).collect();
     for Delta { path, clash, .. } in revised.into_iter().flat_map(|it| it.left) {

@@ -208,9 +208,14 @@ impl Journal {
     }
 
     /// Notes that the next file to be put at `path` is a copy of this edition of it.
-    pub fn restore(&self, path: &Path, edition: Edition) -> Result<()> {
+    pub fn restore(&self, path: &Path, edition: Edition, mixed: bool) -> Result<()> {
         let path = path.into();
-        (self.tracker.mark(&Entry::Restore { path, edition })).map_err(|error| refusal(&error))
+        (self.tracker.mark(&Entry::Restore {
+            path,
+            edition,
+            mixed,
+        }))
+        .map_err(|error| refusal(&error))
     }
 
     /// Gives up images whose paths hold the same contents again.

@@ -37,6 +37,9 @@ pub enum Entry<'a> {
     Restore {
         path: Name<'a>,
         edition: Edition,
+        /// Someone else wrote to it while it was saved, so the copy holds their work too.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        mixed: bool,
     },
     Turn(Turn),
     /// These images are gone, since each one's path holds the very same contents now.
