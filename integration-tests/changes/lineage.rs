@@ -75,7 +75,9 @@ fn a_file_that_undo_brings_back_to_a_checkpoint_still_counts_as_moved() {
     for later in ["echo more >>g", "rm g", "rm g; echo new >g", "mv g h; rm h"] {
         let world = play("", &["mv f g", "*writeward checkpoint moved", later]);
         world.sh("writeward undo --to moved").succeeds();
-        world.sh("mkdir f; writeward undo; cat g").prints("mine\n");
+        world
+            .sh("mkdir f; writeward undo >&2; cat g")
+            .prints("mine\n");
         world
             .sh("rmdir f; writeward undo && test ! -e g")
             .succeeds();
@@ -94,6 +96,14 @@ fn someones_version_comes_back_to_a_name_that_an_earlier_undo_cleared() {
         world.sh(second).succeeds();
         world.sh("test ! -e g && cat n").prints("mine\n");
     }
+}
+
+#[test]
+fn someones_version_that_a_forced_undo_chose_is_not_replaced_by_their_later_one() {
+    let first = ["touch g", "*mv f g", "*writeward checkpoint one", "rm g"];
+    let world = play("", &[&first[..], &["*echo later >g", "rm g"]].concat());
+    world.sh("writeward undo --to one --force").succeeds();
+    world.sh("writeward undo >&2; cat g").prints("mine\n");
 }
 
 #[test]

@@ -14,7 +14,7 @@ type Trails = FxHashMap<PathBuf, Trail>;
 pub struct Lineage {
     /// The source of each copy that undo or apply is about to place, by the copy's path.
     handed: FxHashMap<PathBuf, Source>,
-    /// The source of each saved file that had one, since an undo may bring it back.
+    /// The source of each saved file that was moved or was someone else's, since an undo may bring it back.
     saved: FxHashMap<(PathBuf, Edition), Source>,
     /// Where undo is about to place a copy that holds someone else's write.
     mixed: FxHashSet<PathBuf>,
@@ -23,8 +23,14 @@ pub struct Lineage {
 impl Lineage {
     /// Notes that a pre-image of `path` begins.
     pub fn save(&mut self, trails: &Trails, path: &Path) {
-        if let Some((stamp, source)) = trails.get(path).and_then(foreign_source) {
-            (self.saved).insert((path.to_owned(), stamp.edition()), source.clone());
+        let Some((trail, stamp)) = file_at(trails, path) else {
+            return;
+        };
+        // Someone else may yet put a newer version in the place of their own.
+        let matters = |source: &Source| source.path != path || trail.interim.is_some();
+        if let Some(source) = source(trails, path).filter(matters) {
+            self.saved
+                .insert((path.to_owned(), stamp.edition()), source);
         }
     }
 
@@ -44,10 +50,10 @@ impl Lineage {
     pub fn restore(&mut self, trails: &Trails, path: PathBuf, edition: Edition, mixed: bool) {
         self.mixed.extend(mixed.then(|| path.clone()));
         // A trail that undo began, by moving a directory back, has not seen the edition saved.
-        let replaced = trails.get(&path).filter(|trail| trail.began_with_undo);
+        let replaced = file_at(trails, &path).filter(|(trail, _)| trail.began_with_undo);
         if let Some(source) = self.saved.get(&(path.clone(), edition)) {
             self.handed.insert(path, source.clone());
-        } else if let Some((_, source)) = replaced.and_then(foreign_source) {
+        } else if let Some(source) = replaced.and_then(|(trail, it)| trail.source_of(it.ino)) {
             self.handed.entry(path).or_insert(source.clone());
         }
     }
@@ -89,8 +95,8 @@ pub fn arrive(trails: &mut Trails, path: &Path, source: Option<Source>) {
     }
 }
 
-/// The file that a trail ends with, if it came from another path.
-fn foreign_source(trail: &Trail) -> Option<(Stamp, &Source)> {
-    let stamp = trail.last.filter(|it| it.kind != Kind::Directory)?;
-    Some((stamp, trail.source_of(stamp.ino)?))
+/// The path's trail, and the file that it ends with.
+fn file_at<'a>(trails: &'a Trails, path: &Path) -> Option<(&'a Trail, Stamp)> {
+    let trail = trails.get(path)?;
+    Some((trail, trail.last.filter(|it| it.kind != Kind::Directory)?))
 }
