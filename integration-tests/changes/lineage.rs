@@ -107,6 +107,14 @@ fn someones_version_that_a_forced_undo_chose_is_not_replaced_by_their_later_one(
 }
 
 #[test]
+fn a_moved_file_stays_if_a_forced_undo_gave_its_name_to_an_older_one() {
+    let steps = ["*echo old >n", "rm n", "*mv f n", "mv n g"];
+    let world = play("", &steps);
+    world.sh("writeward undo --force n").succeeds();
+    world.sh("writeward undo >&2; cat g").prints("mine\n");
+}
+
+#[test]
 fn what_someone_appended_to_a_deleted_file_stays_once_undo_has_brought_it_back() {
     let world = World::new();
     world

@@ -25,8 +25,11 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
         let saved = history.version(source, trail.newest());
         let saved = saved.filter(|it| it.body != Body::Real(source.to_owned()));
         let stamp = now.as_ref().map(|it| it.stamp);
-        // With no step, the path is as it was at first. The file that moved may be a later one.
-        let is_the_file = trail.interim.is_none() || stamp.is_some_and(|it| trail.is_own(it));
+        // With no step, the path is as it was at first. The file that moved may be a later one,
+        // whose contents decide once they have been saved.
+        let is_the_file = trail.interim.as_ref().is_none_or(|later| {
+            later.contents.is_none() && stamp.is_some_and(|it| trail.is_own(it))
+        });
         (is_the_file && history.accounts_for(trail, stamp))
             || saved
                 .zip(now)
