@@ -60,6 +60,7 @@ fn a_moved_file_keeps_a_name_through_apply_undo_and_redo() {
     for (options, moves, first) in [
         ("", "mv f g", "writeward undo && writeward undo --redo"),
         ("--stage", "mv f g", "writeward apply"),
+        ("--stage", "ln f g; rm f", "writeward apply"),
         ("--stage", "echo more >>f; mv f g", "writeward apply"),
     ] {
         for then in [to_undo, to_redo] {
@@ -104,6 +105,26 @@ fn someones_version_that_a_forced_undo_chose_is_not_replaced_by_their_later_one(
     let world = play("", &[&first[..], &["*echo later >g", "rm g"]].concat());
     world.sh("writeward undo --to one --force").succeeds();
     world.sh("writeward undo >&2; cat g").prints("mine\n");
+}
+
+#[test]
+fn after_a_forced_undo_to_a_checkpoint_the_next_one_goes_on_back() {
+    let steps = [
+        "echo more >>f",
+        "*writeward checkpoint one",
+        "echo again >>f",
+    ];
+    let world = play("", &[&steps[..], &["*echo later >f"]].concat());
+    world.sh("writeward undo --to one --force").succeeds();
+    world.sh("writeward undo >&2 && cat f").prints("mine\n");
+}
+
+#[test]
+fn an_edit_that_a_forced_undo_left_in_place_is_still_someone_elses() {
+    let steps = ["touch n", "*writeward checkpoint one", "chmod +x n"];
+    let world = play("", &[&steps[..], &["*echo later >n"]].concat());
+    world.sh("writeward undo --to one --force").succeeds();
+    world.sh("writeward undo >&2; cat n").prints("later\n");
 }
 
 #[test]

@@ -5,7 +5,8 @@ Usage: rivalry.py SEED ROUNDS CASES OPERATIONS
 In each round a session does OPERATIONS random things in each of CASES directories. This process
 picks them, and writes to the same directories itself: between two operations, straight after one,
 and at the same moment. All that it writes is a numbered token, so a token that was in the tree
-before a command and is not there afterwards is lost work.
+before a command and is not there afterwards is lost work. Some rounds go back in two halves, by
+way of a checkpoint.
 """
 
 import contextlib
@@ -224,7 +225,10 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
         added = [case.intrude_again() for case in cases]
         left = [tokens(case.top) for case in cases]
         if "halves" in kind:
-            output = keeps("undo --to half", cases, left)
+            if "forced" in kind:
+                output = keeps("undo --to half --force", cases, [set() for _ in cases])
+            else:
+                output = keeps("undo --to half", cases, left)
             for case, then, kept in zip(cases, halfway, left, strict=True):
                 case.require(case.is_shared or picture(case.top) == then, "half differs", output)
                 kept |= case.intrude_again()
@@ -253,7 +257,7 @@ def play_round(seed: str, kind: str, count: int, operations: int) -> None:
 def main() -> None:
     first, rounds, cases, operations = map(int, sys.argv[1:])
     for seed in range(first, first + rounds):
-        kind = ["ended", "live", "staged", "ended, in halves", "live, in halves"][seed % 5]
+        kind = ["ended", "live", "staged", "forced halves", "live halves"][seed % 5]
         play_round(str(seed), kind, cases, operations)
         print(f"seed {seed}: {(seed - first + 1) * cases * operations} operations", flush=True)
 

@@ -45,7 +45,7 @@ impl State {
     fn doubt_contents(&mut self) {
         self.contents = match self.contents.take() {
             Some(Saved::InPlace(real) | Saved::Edited(real)) => Some(Saved::Edited(real)),
-            _ => None,
+            _ => Some(Saved::Gone),
         };
     }
 }
@@ -162,7 +162,7 @@ impl Tree {
         let state = self.0.entry(path).or_insert(State {
             stamp,
             target: None,
-            contents: None,
+            contents: (remained && stamp.kind == Kind::File).then_some(Saved::Gone),
             unrecorded: None,
             is_lost: remained,
         });

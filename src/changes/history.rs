@@ -195,9 +195,7 @@ impl History {
                 edition,
                 mixed,
             } => {
-                return self
-                    .lineage
-                    .restore(&self.trails, path.into(), edition, mixed);
+                return self.lineage.restore(path.into(), edition, mixed);
             }
             Entry::Dropped { images } => return self.drop_images(&images),
             Entry::Move(_) | Entry::Packed {} => return,
@@ -278,8 +276,8 @@ impl History {
         match alive.filter(|trail| !(is_foreign && trail.is_void())) {
             Some(trail) => {
                 if is_foreign {
-                    (trail.interim, trail.mixed) = (Some(Box::new(saved)), false);
-                    (trail.last, trail.heir) = (stamp, None);
+                    trail.set_interim(Some(saved));
+                    (trail.last, trail.heir, trail.mixed) = (stamp, None, false);
                 } else {
                     let newest = trail.newest_mut();
                     newest.contents = newest.contents.take().or(saved.contents);
@@ -288,14 +286,12 @@ impl History {
                 }
                 trail.unfinished = Some(begun.time);
                 trail.program = program;
-                if begun.first {
-                    self.lineage.save(&self.trails, begun.path);
-                }
             }
             None if begun.first => {
                 let trail = Trail {
                     origin: saved,
                     interim: None,
+                    superseded: Vec::new(),
                     last: stamp,
                     mixed: false,
                     unfinished: Some(begun.time),
@@ -308,6 +304,9 @@ impl History {
                 self.trails.insert(begun.path.to_owned(), trail);
             }
             None => {}
+        }
+        if begun.first {
+            self.lineage.save(&self.trails, begun.path);
         }
     }
 

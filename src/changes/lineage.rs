@@ -1,8 +1,8 @@
-//! Follows a moved file from name to name, also where undo or apply puts a copy in its place.
+//! Follows a file from name to name, and to the copy that undo or apply puts in its place.
 
 use std::path::{Path, PathBuf};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::trail::{Source, Trail};
 use crate::journal::{Edition, Stamp};
@@ -14,23 +14,33 @@ type Trails = FxHashMap<PathBuf, Trail>;
 pub struct Lineage {
     /// The source of each copy that undo or apply is about to place, by the copy's path.
     handed: FxHashMap<PathBuf, Source>,
-    /// The source of each saved file that was moved or was someone else's, since an undo may bring it back.
-    saved: FxHashMap<(PathBuf, Edition), Source>,
-    /// Where undo is about to place a copy that holds someone else's write.
-    mixed: FxHashSet<PathBuf>,
+    /// Every file that was saved, since an undo may bring it back.
+    saved: FxHashMap<(PathBuf, Edition), Past>,
+    /// What undo is about to bring back at each path.
+    returning: FxHashMap<PathBuf, Returning>,
+}
+
+/// What was known of a file when it was saved.
+struct Past {
+    source: Option<Source>,
+    /// The serial of the version that someone else had last left at the path.
+    interim: Option<u64>,
+}
+
+struct Returning {
+    edition: Edition,
+    mixed: bool,
 }
 
 impl Lineage {
     /// Notes that a pre-image of `path` begins.
     pub fn save(&mut self, trails: &Trails, path: &Path) {
-        let Some((trail, stamp)) = file_at(trails, path) else {
-            return;
-        };
-        // Someone else may yet put a newer version in the place of their own.
-        let matters = |source: &Source| source.path != path || trail.interim.is_some();
-        if let Some(source) = source(trails, path).filter(matters) {
-            self.saved
-                .insert((path.to_owned(), stamp.edition()), source);
+        if let Some(trail) = trails.get(path)
+            && let Some(stamp) = trail.last.filter(|it| it.kind != Kind::Directory)
+        {
+            let source = source(trails, path);
+            let interim = trail.interim.as_ref().map(|it| it.serial);
+            (self.saved).insert((path.to_owned(), stamp.edition()), Past { source, interim });
         }
     }
 
@@ -46,16 +56,8 @@ impl Lineage {
         self.handed.extend(source.map(|source| (to, source)));
     }
 
-    /// What is known of the edition itself overrules a handover.
-    pub fn restore(&mut self, trails: &Trails, path: PathBuf, edition: Edition, mixed: bool) {
-        self.mixed.extend(mixed.then(|| path.clone()));
-        // A trail that undo began, by moving a directory back, has not seen the edition saved.
-        let replaced = file_at(trails, &path).filter(|(trail, _)| trail.began_with_undo);
-        if let Some(source) = self.saved.get(&(path.clone(), edition)) {
-            self.handed.insert(path, source.clone());
-        } else if let Some(source) = replaced.and_then(|(trail, it)| trail.source_of(it.ino)) {
-            self.handed.entry(path).or_insert(source.clone());
-        }
+    pub fn restore(&mut self, path: PathBuf, edition: Edition, mixed: bool) {
+        self.returning.insert(path, Returning { edition, mixed });
     }
 
     /// Notes that a change left `stamp` at `path`, which may be a copy that was announced.
@@ -63,11 +65,18 @@ impl Lineage {
         let Some(Stamp { ino, .. }) = stamp.filter(|it| it.kind != Kind::Directory) else {
             return;
         };
-        let source = self.handed.remove(path);
-        arrive(trails, path, source.map(|source| Source { ino, ..source }));
-        if let Some(trail) = trails.get_mut(path) {
-            trail.mixed |= self.mixed.remove(path);
+        let mut source = self.handed.remove(path);
+        if let (Some(back), Some(trail)) = (self.returning.remove(path), trails.get_mut(path)) {
+            trail.mixed |= back.mixed;
+            if let Some(past) = self.saved.get(&(path.to_owned(), back.edition)) {
+                trail.return_to(past.interim);
+                source = past.source.clone().or(source);
+            } else if let Some(replaced) = trail.last.filter(|_| trail.began_with_undo) {
+                // Undo has moved its directory back, and this history never saw the edition.
+                source = source.or(trail.source_of(replaced.ino).cloned());
+            }
         }
+        arrive(trails, path, source.map(|source| Source { ino, ..source }));
     }
 }
 
@@ -93,10 +102,4 @@ pub fn arrive(trails: &mut Trails, path: &Path, source: Option<Source>) {
             false => trail.sources.push(source),
         }
     }
-}
-
-/// The path's trail, and the file that it ends with.
-fn file_at<'a>(trails: &'a Trails, path: &Path) -> Option<(&'a Trail, Stamp)> {
-    let trail = trails.get(path)?;
-    Some((trail, trail.last.filter(|it| it.kind != Kind::Directory)?))
 }

@@ -42,12 +42,16 @@ pub fn doubt_absent_sources(deltas: &mut [Delta], history: &History) {
     }
 }
 
-/// A file that undo brings back may be one that had been moved there.
+/// Tells the journal which edition each file is that undo brings back.
 pub fn record_restorations(steps: &[Delta], journal: &Journal) -> Result<()> {
     for step in steps {
-        if let Some(wanted) = step.wanted.as_ref().filter(|it| !it.is_dir()) {
-            journal.restore(&step.path, wanted.stamp.edition(), has_grown(wanted))?;
-        }
+        let Some(wanted) = step.wanted.as_ref().filter(|it| !it.is_dir()) else {
+            continue;
+        };
+        // If only the mode goes back, the contents are today's, whoever wrote them.
+        let kept = step.now.as_ref().filter(|now| now.body == wanted.body);
+        let edition = kept.unwrap_or(wanted).stamp.edition();
+        journal.restore(&step.path, edition, has_grown(wanted))?;
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ pub enum Saved {
     InPlace(PathBuf),
     /// The same, but someone else has written to them there.
     Edited(PathBuf),
-    /// They were a directory's entries, and someone else has taken it from where it moved to.
+    /// They moved along with a directory, and someone else has taken them from there.
     Gone,
 }
 
@@ -59,6 +59,8 @@ pub struct Trail {
     pub origin: PreImage,
     /// What someone else last left between two of the session's changes.
     pub interim: Option<Box<PreImage>>,
+    /// Their other versions, which a forced undo or a redo can make the newest again.
+    pub superseded: Vec<PreImage>,
     /// How the last change left the path or, while one is unfinished, found it.
     pub last: Option<Stamp>,
     /// Someone else had a hand in `last`.
@@ -83,6 +85,18 @@ impl Trail {
 
     pub fn newest_mut(&mut self) -> &mut PreImage {
         self.interim.as_deref_mut().unwrap_or(&mut self.origin)
+    }
+
+    pub fn set_interim(&mut self, version: Option<PreImage>) {
+        let former = std::mem::replace(&mut self.interim, version.map(Box::new));
+        self.superseded.extend(former.map(|it| *it));
+    }
+
+    /// Makes the interim with this serial the newest pre-image again, or else the origin.
+    pub fn return_to(&mut self, interim: Option<u64>) {
+        self.set_interim(None);
+        let found = (self.superseded.iter()).position(|it| Some(it.serial) == interim);
+        self.interim = found.map(|index| Box::new(self.superseded.swap_remove(index)));
     }
 
     pub fn source_of(&self, ino: u64) -> Option<&Source> {

@@ -37,7 +37,7 @@ pub enum Entry<'a> {
     Restore {
         path: Name<'a>,
         edition: Edition,
-        /// Someone else wrote to it while it was saved, so the copy holds their work too.
+        /// Someone else appended to it while it was saved, so the copy holds their work too.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         mixed: bool,
     },

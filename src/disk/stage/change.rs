@@ -77,6 +77,11 @@ impl Stage {
                     lower: lower.map(Into::into),
                 }
             }
+            Operation::Link { .. } => Edit::Leaf {
+                path: path.into(),
+                object,
+                origin: self.origin(permit.path()).map(Into::into),
+            },
             _ => Edit::Leaf {
                 path: path.into(),
                 object,
@@ -87,6 +92,12 @@ impl Stage {
             .inspect_err(|_| self.objects.remove(object))?;
         self.objects.touch(parent);
         Ok(file)
+    }
+
+    /// The real file that the entry began as a copy of.
+    fn origin(&self, path: &Path) -> Option<PathBuf> {
+        let tree = self.tree.read();
+        tree.origins.get(&tree.find(path).object()?).cloned()
     }
 
     fn remove(&self, path: &Path, directory: bool) -> Result<()> {
