@@ -145,12 +145,16 @@ fn under_nohup_a_mount_outlasts_a_hangup() {
         .spawn();
     server.expect_stderr("not covered");
     // A stopped server cannot take the signal, so one that it would act on stays pending.
-    server.signal(Signal::SIGSTOP);
+    // It blocks every signal for a moment when it starts a thread, and may be stopped just then.
     let status = format!("/proc/{}/status", server.pid());
-    eventually("it stops", || world.read(&status).contains("(stopped)"));
-    server.signal(Signal::SIGHUP);
-    assert!(world.read(&status).contains("ShdPnd:\t0000000000000000"));
-    server.signal(Signal::SIGCONT);
+    eventually("a hangup is dropped", || {
+        server.signal(Signal::SIGSTOP);
+        eventually("it stops", || world.read(&status).contains("(stopped)"));
+        server.signal(Signal::SIGHUP);
+        let is_dropped = world.read(&status).contains("ShdPnd:\t0000000000000000");
+        server.signal(Signal::SIGCONT);
+        is_dropped
+    });
     world.sh("cat ~/view/README.md").prints("readme");
     server.signal(Signal::SIGTERM);
     server.wait().succeeds();
