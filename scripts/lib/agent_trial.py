@@ -32,6 +32,10 @@ class Trial:
         real_agents.prepare(agent, home)
         home.sh("echo readme > README.md; git add .; git commit -qm first")
 
+    def path(self, name: str, directory: Path | None = None) -> Path:
+        """In a mode where the repo has another path inside, only a relative one is writable."""
+        return Path(name) if self.confine == "landlock" else (directory or self.home.repo) / name
+
     def drive(self, calls: Sequence[Call], directory: Path | None = None) -> Run:
         return real_agents.drive(
             self.agent,
@@ -50,10 +54,8 @@ class Trial:
         return [it for it in self.refusals() if it["op"] != "connect" and it not in passed]
 
     def edit_and_commit(self, directory: Path, name: str = "note.txt", before: str = ":") -> None:
-        # In a mode where the repo has another path inside, only a relative one is writable.
-        path = Path(name) if self.confine == "landlock" else directory / name
         calls = [
-            self.agent.write(path, "x\n"),
+            self.agent.write(self.path(name, directory), "x\n"),
             self.agent.shell(f"{before}; git add {name} && git commit -qm {name}"),
         ]
         run = self.drive(calls, directory)

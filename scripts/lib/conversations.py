@@ -104,7 +104,7 @@ def first_days(trial: Trial) -> None:
     with interfaces.converse(agent, home, guard, options) as talk:
         require(talk.asked or not talk.interface.questions, "the first start asked", talk.asked)
         commit = agent.shell("git add note.txt && git commit -qm note")
-        request = talk.say("add a note", [agent.write(home.repo / "note.txt", "x\n"), commit])
+        request = talk.say("add a note", [agent.write(trial.path("note.txt"), "x\n"), commit])
         require(BRIEF in request, "the model got the brief", request)
         end = talk.leave()
     require(home.sh("git log -1 --format=%s") == "note\n", "the note was committed", end)
