@@ -80,7 +80,7 @@ impl Stage {
             Operation::Link { .. } => Edit::Leaf {
                 path: path.into(),
                 object,
-                origin: self.origin(permit.path()).map(Into::into),
+                origin: self.tree.read().copied_from(permit.path()).map(Into::into),
             },
             _ => Edit::Leaf {
                 path: path.into(),
@@ -92,12 +92,6 @@ impl Stage {
             .inspect_err(|_| self.objects.remove(object))?;
         self.objects.touch(parent);
         Ok(file)
-    }
-
-    /// The real file that the entry began as a copy of.
-    fn origin(&self, path: &Path) -> Option<PathBuf> {
-        let tree = self.tree.read();
-        tree.origins.get(&tree.find(path).object()?).cloned()
     }
 
     fn remove(&self, path: &Path, directory: bool) -> Result<()> {

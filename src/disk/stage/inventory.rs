@@ -65,9 +65,11 @@ impl Inventory {
             }
             pending.extend(names.iter().rev().map(|name| path.join(name)));
             let own = place.object().map(|object| objects.path(object));
-            let copied = place.object().and_then(|object| tree.origins.get(&object));
             entries.push(Staged {
-                origin: place.lower().map(Path::to_owned).or(copied.cloned()),
+                origin: place
+                    .lower()
+                    .map(Path::to_owned)
+                    .or_else(|| tree.copied_from(&path)),
                 location: own.or_else(|| place.lower().map(Path::to_owned)),
                 base: tree.bases.get(&path).copied(),
                 carried_to: None,

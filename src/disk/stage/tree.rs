@@ -139,7 +139,7 @@ pub struct Tree {
     pub roots: Vec<PathBuf>,
     pub bases: FxHashMap<PathBuf, Stamp>,
     /// By object.
-    pub origins: FxHashMap<u64, PathBuf>,
+    origins: FxHashMap<u64, PathBuf>,
     /// Each changed root, under its whole path as its name.
     top: Directory,
 }
@@ -184,6 +184,11 @@ impl Tree {
             Node::Leaf(object) => Place::Leaf(*object),
             Node::Directory(directory) => Place::Directory(directory),
         }
+    }
+
+    /// The real file that the entry began as a copy of.
+    pub fn copied_from(&self, path: &Path) -> Option<PathBuf> {
+        self.origins.get(&self.find(path).object()?).cloned()
     }
 
     pub fn edit(&mut self, edit: Edit) {
