@@ -88,9 +88,14 @@ fn a_file_that_undo_brings_back_to_a_checkpoint_still_counts_as_moved() {
 
 #[test]
 fn someones_version_comes_back_to_a_name_that_an_earlier_undo_cleared() {
-    let saved_then_moved = ["touch n", "*mv f n", "*writeward checkpoint one", "mv n g"];
-    let later = ["*writeward checkpoint two", "mkdir n"];
-    let steps = [&saved_then_moved[..], &later].concat();
+    let steps = [
+        "touch n",
+        "*mv f n",
+        "*writeward checkpoint one",
+        "mv n g",
+        "*writeward checkpoint two",
+        "mkdir n",
+    ];
     for second in ["writeward undo", "writeward undo --to one"] {
         let world = play("", &steps);
         world.sh("writeward undo --to two").succeeds();
@@ -101,8 +106,15 @@ fn someones_version_comes_back_to_a_name_that_an_earlier_undo_cleared() {
 
 #[test]
 fn someones_version_that_a_forced_undo_chose_is_not_replaced_by_their_later_one() {
-    let first = ["touch g", "*mv f g", "*writeward checkpoint one", "rm g"];
-    let world = play("", &[&first[..], &["*echo later >g", "rm g"]].concat());
+    let steps = [
+        "touch g",
+        "*mv f g",
+        "*writeward checkpoint one",
+        "rm g",
+        "*echo later >g",
+        "rm g",
+    ];
+    let world = play("", &steps);
     world.sh("writeward undo --to one --force").succeeds();
     world.sh("writeward undo >&2; cat g").prints("mine\n");
 }
@@ -113,16 +125,22 @@ fn after_a_forced_undo_to_a_checkpoint_the_next_one_goes_on_back() {
         "echo more >>f",
         "*writeward checkpoint one",
         "echo again >>f",
+        "*echo later >f",
     ];
-    let world = play("", &[&steps[..], &["*echo later >f"]].concat());
+    let world = play("", &steps);
     world.sh("writeward undo --to one --force").succeeds();
     world.sh("writeward undo >&2 && cat f").prints("mine\n");
 }
 
 #[test]
 fn an_edit_that_a_forced_undo_left_in_place_is_still_someone_elses() {
-    let steps = ["touch n", "*writeward checkpoint one", "chmod +x n"];
-    let world = play("", &[&steps[..], &["*echo later >n"]].concat());
+    let steps = [
+        "touch n",
+        "*writeward checkpoint one",
+        "chmod +x n",
+        "*echo later >n",
+    ];
+    let world = play("", &steps);
     world.sh("writeward undo --to one --force").succeeds();
     world.sh("writeward undo >&2; cat n").prints("later\n");
 }

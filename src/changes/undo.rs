@@ -64,8 +64,8 @@ fn deltas_to_undo(
             !redo && (trail.was_last_changed_by(UNDO) || is_undone && since != Since::Start);
         let is_outdated = outdated.contains(path);
         let interim = (trail.interim.as_ref()).map(|it| history.version(path, it).map(Box::new));
-        // As `git checkout` does, the session may have put the file back over someone's edit.
         let is_settled = is_all_undone || redo && is_undone;
+        // As `git checkout` does, the session may have put the file back over someone's edit.
         let lost_an_edit = |edited: &Option<Box<Version>>| {
             (is_ours && !is_settled && git::directory_of(path, places).is_none())
                 && !Version::same(now.as_ref(), edited.as_deref())
