@@ -81,7 +81,8 @@ fn an_interrupt_ends_the_script_round_the_command_too() {
 #[test]
 fn a_job_stops_and_resumes_with_its_mount() {
     let world = World::new();
-    world.write("job", "echo ready; read line; echo $line >typed");
+    // After its first read, the command has the terminal in a pipeline too.
+    world.write("job", "read _; echo ready; read line; echo $line >typed");
     world.write("wrapper", "writeward run -- sh job; true");
     let mut shell = shell(&world);
     for line in [
@@ -89,7 +90,7 @@ fn a_job_stops_and_resumes_with_its_mount() {
         "sh wrapper",
         "writeward run -- sh job | cat",
     ] {
-        shell.send(format!("{line}\n"));
+        shell.send(format!("{line}\nfirst\n"));
         shell.expect("ready");
         shell.send("\x1a");
         shell.expect("Stopped");
@@ -99,6 +100,31 @@ fn a_job_stops_and_resumes_with_its_mount() {
         shell.expect(PROMPT);
         world.sh("cat typed; rm typed").prints("hello");
     }
+    leave(shell);
+}
+
+#[test]
+fn a_stop_is_not_lost_when_the_command_reaches_for_the_terminal() {
+    let world = World::new();
+    world.write(
+        "app.py",
+        "import signal, termios, time\n\
+         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])\n\
+         print('ready', flush=True)\n\
+         while not signal.sigpending(): time.sleep(0.01)\n\
+         termios.tcflush(0, termios.TCIFLUSH)\n\
+         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])\n\
+         print('got', input())",
+    );
+    let mut shell = shell(&world);
+    shell.send("writeward run -- python3 app.py | cat\n");
+    shell.expect("ready");
+    shell.send("\x1a");
+    shell.expect("Stopped");
+    shell.expect(PROMPT);
+    shell.send("fg\nhello\n");
+    shell.expect("got hello");
+    shell.expect(PROMPT);
     leave(shell);
 }
 

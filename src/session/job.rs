@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
+use nix::poll::PollTimeout;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
@@ -39,6 +40,8 @@ pub struct Job {
     interactive: bool,
     /// Whether the terminal is with the command, or with a group that the command gave it to.
     lent: bool,
+    /// The command was sent TSTP, and the job has not been resumed since.
+    is_stopping: bool,
 }
 
 impl Job {
@@ -48,6 +51,7 @@ impl Job {
             terminal: File::open("/dev/tty").ok(),
             interactive,
             lent,
+            is_stopping: false,
         }
     }
 
@@ -58,15 +62,31 @@ impl Job {
             while let Some((signal, sender)) = signals.take() {
                 self.on_own_signal(signal, sender);
             }
-            if !link.wait_with(&signals)? {
-                continue;
+            // A reach for the terminal is reported as a signal and as a stop. It gets one answer,
+            // since a second CONT could cancel a Ctrl-Z that followed the first.
+            let (mut stop, mut has_reached) = (None, false);
+            let mut limit = PollTimeout::NONE;
+            while link.wait_at_most(&signals, limit)? {
+                limit = PollTimeout::ZERO;
+                match link.receive() {
+                    Some(LinkMessage::Ended(ending)) => return Ok(ending),
+                    Some(LinkMessage::Terminal(signal)) => match signal.try_into()? {
+                        Signal::SIGTTIN | Signal::SIGTTOU => has_reached = true,
+                        // A script that runs writeward in a loop must hear Ctrl-C too.
+                        heard @ (Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH) => {
+                            let _ = signal_own_group(heard);
+                        }
+                        _ => {}
+                    },
+                    Some(LinkMessage::Stopped(signal)) => stop = Some(signal.try_into()?),
+                    Some(LinkMessage::Failed(failure)) => return Err(failure.into()),
+                    _ => bail!("the session's init was killed, so the command was ended too"),
+                }
             }
-            match link.receive() {
-                Some(LinkMessage::Ended(ending)) => return Ok(ending),
-                Some(LinkMessage::Terminal(signal)) => self.on_terminal_signal(signal.try_into()?),
-                Some(LinkMessage::Stopped(signal)) => self.on_stop(signal.try_into()?, &signals)?,
-                Some(LinkMessage::Failed(failure)) => return Err(failure.into()),
-                _ => bail!("the session's init was killed, so the command was ended too"),
+            match stop {
+                Some(signal) => self.on_stop(signal, &signals)?,
+                None if has_reached => _ = self.lend_if_foreground(),
+                None => {}
             }
         }
     }
@@ -92,17 +112,10 @@ impl Job {
                 let _ = signal_own_group(SIGCONT);
             }
             (SIGTERM | SIGUSR1 | SIGUSR2 | SIGALRM, _) => _ = kill(self.command, signal),
-            _ => _ = killpg(self.command, signal),
-        }
-    }
-
-    fn on_terminal_signal(&mut self, signal: Signal) {
-        use Signal::*;
-        match signal {
-            // A script that runs writeward in a loop must hear Ctrl-C too.
-            SIGINT | SIGQUIT | SIGWINCH => _ = signal_own_group(signal),
-            SIGTTIN | SIGTTOU => _ = self.lend_if_foreground(),
-            _ => {}
+            _ => {
+                self.is_stopping |= signal == SIGTSTP;
+                let _ = killpg(self.command, signal);
+            }
         }
     }
 
@@ -138,6 +151,7 @@ impl Job {
     }
 
     fn resume(&mut self) {
+        self.is_stopping = false;
         if self.interactive && self.holder() == Some(getpgrp()) {
             self.give_terminal(self.command);
         }
@@ -150,6 +164,10 @@ impl Job {
         if foreground {
             self.give_terminal(self.command);
             let _ = killpg(self.command, Signal::SIGCONT);
+            // CONT cancels a stop that is still pending, and the rest of the job has stopped.
+            if self.is_stopping {
+                let _ = killpg(self.command, Signal::SIGTSTP);
+            }
         }
         foreground
     }
