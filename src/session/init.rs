@@ -39,17 +39,21 @@ pub fn run(
     upkeep: Option<impl Fn()>,
     sweep: impl FnOnce(Pid),
 ) -> Result<()> {
-    let (begun, tell_begun) = Link::pair()?;
+    let (to_command, to_init) = Link::pair()?;
+    let mut to_command = Some(to_command);
     let in_child = || {
+        to_command = None;
         command.exec(|| {
             link.introduce()?;
-            tell_begun.send(&LinkMessage::Proceed)?;
-            restrict()
+            to_init.send(&LinkMessage::Proceed)?;
+            restrict()?;
+            to_init.expect(&LinkMessage::Proceed)
         })
     };
     let child = fork(in_child).context("cannot start the command")?;
-    drop(tell_begun);
-    let result = (begun.expect(&LinkMessage::Proceed)).and_then(|()| watch(link, child, upkeep));
+    drop(to_init);
+    let result = (to_command.context("cannot reach the command"))
+        .and_then(|to_command| watch(link, (child, to_command), upkeep));
     sweep(child);
     end_descendants();
     result
@@ -61,12 +65,15 @@ pub fn leave_group() -> Result<()> {
     setpgid(this, this).context("cannot make a process group")
 }
 
-fn watch(link: &Link, child: Pid, upkeep: Option<impl Fn()>) -> Result<()> {
+fn watch(link: &Link, (child, to_child): (Pid, Link), upkeep: Option<impl Fn()>) -> Result<()> {
+    to_child.expect(&LinkMessage::Proceed)?;
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
     stdio::release(&[0, 1, 2])?;
     let listener = has_terminal
         .then(|| TerminalListener::start(link, child))
         .transpose()?;
+    // Only now may the command begin, or an early Ctrl-C would go unheard.
+    to_child.proceed();
     let signals = Signals::catch()?;
     loop {
         while signals.take().is_some() {}
@@ -109,7 +116,6 @@ impl TerminalListener {
         let (leash, its_end) = Link::pair()?;
         let listen = || -> Result<()> {
             close_all_but(&[link, &its_end].map(|link| link.as_fd().as_raw_fd()))?;
-            setpgid(Pid::from_raw(0), group)?;
             let signals = Signals::catch()?;
             loop {
                 let is_last_round = its_end.wait_with(&signals)?;
@@ -124,6 +130,9 @@ impl TerminalListener {
             }
         };
         let pid = fork(|| listen().is_err().into()).context("cannot fork")?;
+        // It fails if the command has ended already. The listener was born with its signals blocked,
+        // so it misses none, however late it first runs.
+        let _ = setpgid(pid, group);
         Ok(TerminalListener { pid, leash })
     }
 
