@@ -48,10 +48,13 @@ fn a_resize_and_a_caught_interrupt_reach_the_command_once() {
     let world = World::new();
     world.write(
         "app.py",
-        "import os, signal\n\
+        "import os, select, signal\n\
          signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b'size %dx%d\\n' % os.get_terminal_size()))\n\
          signal.signal(signal.SIGINT, lambda *_: os.write(1, b'caught\\n'))\n\
-         print('ready'); input(); open('after', 'w').close()",
+         print('ready')\n\
+         # A signal that comes just before a blocking call is handled only after it.\n\
+         while not select.select([0], [], [], 0.02)[0]: pass\n\
+         open('after', 'w').close()",
     );
     let mut process = world
         .guarded_command("", "exec python3 app.py")
@@ -124,6 +127,29 @@ fn a_stop_is_not_lost_when_the_command_reaches_for_the_terminal() {
     shell.expect(PROMPT);
     shell.send("fg\nhello\n");
     shell.expect("got hello");
+    shell.expect(PROMPT);
+    leave(shell);
+}
+
+#[test]
+fn a_job_stops_while_the_mirror_tells_watchers_of_outside_changes() {
+    let world = World::new();
+    world.write("job", "ls; while read line; do echo got $line; done");
+    let _outside = (world
+        .command("while :; do for n in $(seq 200); do : >new$n; done; rm new*; done"))
+    .spawn();
+    let mut shell = shell(&world);
+    shell.send("writeward run -- sh job\n");
+    for round in 0..30 {
+        shell.send(format!("{round}\n"));
+        shell.expect(&format!("got {round}"));
+        shell.send("\x1a");
+        shell.expect("Stopped");
+        shell.expect(PROMPT);
+        shell.send("fg\n");
+    }
+    shell.send("\x04");
+    shell.expect("0 refused");
     shell.expect(PROMPT);
     leave(shell);
 }

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 
 use super::kernel::may_pass_through;
 use crate::mirror::{KernelCache, NodeId};
+use crate::sys::process::signals::defer_stop;
 
 /// How many invalidations may wait for a courier.
 const BACKLOG: usize = 1 << 14;
@@ -44,7 +45,10 @@ impl Courier {
             let _ = tell.send(crate::sys::fs::keep_only_a_clone(device, spare).err());
             #[cfg(not(target_os = "linux"))]
             let _ = (device, spare, tell.send(None));
-            received.into_iter().for_each(|errand| errand(&kernel));
+            for errand in received {
+                let _deferral = defer_stop();
+                errand(&kernel);
+            }
         };
         let builder = std::thread::Builder::new().name("courier".into());
         builder.spawn(run)?;

@@ -22,7 +22,6 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
@@ -31,6 +30,7 @@ use crate::advice::Adviser;
 use crate::audit::{Caller, Callers, Event, Log, Op};
 use crate::journal::{Effect, Journal};
 use crate::policy::{Act, Holding, Policy, Rule};
+use crate::sys::sharing::write_patiently;
 use denial::{Denial, Halt};
 use facts::{SessionFacts, Surveyed};
 use holds::LayerTerms;
@@ -45,8 +45,6 @@ pub use operation::{Attribute, Contents, NewMode, Operation};
 pub use owner::Owner;
 pub use permit::{Permit, Route};
 pub use request::{Request, Requester, Stop, Survey};
-
-const PAUSE_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Gate {
     policy: RwLock<Arc<Policy>>,
@@ -131,13 +129,7 @@ impl Gate {
 
     /// Waits for the changes under way, and lets no other start while the guard lives.
     pub fn pause(&self) -> RwLockWriteGuard<'_, ()> {
-        // A waiting writer keeps new permits out, so it must not wait long for one that is slow.
-        loop {
-            if let Some(pause) = self.running.try_write_for(PAUSE_PATIENCE) {
-                return pause;
-            }
-            std::thread::sleep(PAUSE_PATIENCE * 2);
-        }
+        write_patiently(&self.running)
     }
 
     pub fn log(&self) -> &Arc<Log> {

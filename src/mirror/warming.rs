@@ -18,6 +18,7 @@ use super::tree::Tree;
 use crate::git_index;
 use crate::sys::door::{self, Door};
 use crate::sys::fs::{self, Kind, PIN};
+use crate::sys::process::signals::{StopDeferral, defer_stop};
 
 /// The session idles once it has made no request for this long.
 const QUIET: Duration = Duration::from_millis(150);
@@ -60,23 +61,26 @@ struct Warmer {
     door: Arc<Door>,
     /// The count of requests when the session was last found idle.
     idle_at: Option<u32>,
+    /// Given up between calls through the mount.
+    deferral: Option<StopDeferral>,
     names: usize,
     directories: usize,
     bytes: u64,
 }
 
 pub(super) fn start(tree: Arc<Tree>, door: Arc<Door>) -> std::io::Result<()> {
-    let warmer = Warmer {
+    let warmer = || Warmer {
         // Each directory takes a watch, and the session's own work needs some too.
         directories: MAX_DIRECTORIES.min(tree.watches.allowance / 2),
         names: MAX_NAMES,
         bytes: MAX_BYTES,
         idle_at: None,
+        deferral: None,
         tree,
         door,
     };
     let thread = std::thread::Builder::new().name("warming".into());
-    thread.spawn(move || warmer.run()).map(drop)
+    thread.spawn(move || warmer().run()).map(drop)
 }
 
 impl Warmer {
@@ -193,9 +197,11 @@ impl Warmer {
     }
 
     fn await_idleness(&mut self) {
+        self.deferral = None;
         loop {
             let requests = Some(self.tree.activity.requests.load(Ordering::Relaxed));
             if std::mem::replace(&mut self.idle_at, requests) == requests {
+                self.deferral = Some(defer_stop());
                 return;
             }
             std::thread::sleep(QUIET);

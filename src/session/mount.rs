@@ -19,7 +19,7 @@ use super::run::Start;
 use super::stdio;
 use super::store::{Kind, Record, Store};
 use crate::policy::{Net, Policy};
-use crate::sys::process::signals::is_ignored;
+use crate::sys::process::signals::{is_ignored, suspend};
 use crate::sys::process::{close_all_but, fork};
 use crate::text::{printable, shell_word};
 
@@ -42,6 +42,7 @@ pub fn serve(
     if is_ignored(Signal::SIGHUP) {
         signals.remove(Signal::SIGHUP);
     }
+    signals.add(Signal::SIGTSTP);
     signals.thread_block()?;
 
     let guard = draft.guard(Shape::of_repo(&draft.policy))?;
@@ -62,7 +63,9 @@ pub fn serve(
     let signalled = unmounted.clone();
     std::thread::Builder::new().spawn(move || unmounted.send(served.wait()))?;
     std::thread::Builder::new().spawn(move || {
-        let _ = signals.wait();
+        while signals.wait() == Ok(Signal::SIGTSTP) {
+            let _ = suspend();
+        }
         // Whoever is still inside would keep the mount alive, so its end is not waited for.
         signalled.send(mountpoint::unmount(&place, Force::Yes))
     })?;

@@ -5,4 +5,5 @@ pub mod door;
 pub mod fs;
 pub mod names;
 pub mod process;
+pub mod sharing;
 pub mod socket;

@@ -17,6 +17,7 @@ use crate::mirror::nodes::ROOT;
 use crate::mirror::tree::Tree;
 use crate::sys::door::{self, Door};
 use crate::sys::fs::{self, Kind, PIN, RenameMode};
+use crate::sys::process::signals::defer_stop;
 
 pub(super) struct Player {
     tree: Arc<Tree>,
@@ -35,6 +36,7 @@ impl Player {
         }
         replays.thread.store(door::this_thread(), Ordering::Release);
         for replay in batches.into_iter().flatten() {
+            let _deferral = defer_stop();
             // It fails if the name has changed again, and the news of that is on its way.
             let _ = self.play(&replay);
             self.stage(&[], false);

@@ -10,6 +10,9 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{
     SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction,
 };
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use crate::sys::sharing::write_patiently;
 
 /// The signals that the supervisor and init act on instead of dying or stopping.
 const CAUGHT: [Signal; 13] = [
@@ -30,6 +33,27 @@ const CAUGHT: [Signal; 13] = [
 
 /// Where the handler writes.
 static SINK: AtomicI32 = AtomicI32::new(-1);
+
+/// A stop takes it whole.
+static STOPPING: RwLock<()> = RwLock::new(());
+
+/// Puts off this process's stop while it lives.
+///
+/// For a thread that may wait in the kernel for one of the mirror's workers. Were the workers
+/// stopped first, that thread could never stop, and the shell would wait for it for good.
+pub fn defer_stop() -> StopDeferral {
+    STOPPING.read()
+}
+
+pub type StopDeferral = RwLockReadGuard<'static, ()>;
+
+/// Acts on a TSTP that every thread blocks, and returns once this process runs again.
+pub fn suspend() -> nix::Result<()> {
+    let (_undeferred, signals) = (write_patiently(&STOPPING), SigSet::from(Signal::SIGTSTP));
+    raise(Signal::SIGTSTP)?;
+    signals.thread_unblock()?;
+    signals.thread_block()
+}
 
 /// The signal mask that this process was started with, which the command gets too.
 #[derive(Clone, Copy)]
@@ -86,6 +110,7 @@ impl Signals {
     /// Stops this process as `signal` does by default, and returns once it runs again.
     /// With `whole_group`, its process group stops with it.
     pub fn stop(&self, signal: Signal, whole_group: bool) -> io::Result<()> {
+        let _undeferred = write_patiently(&STOPPING);
         let catchable = signal != Signal::SIGSTOP;
         if catchable {
             set_action(signal, SigHandler::SigDfl)?;
