@@ -134,6 +134,12 @@ impl Filesystem for Bare {
         _: bool,
         reply: ReplyAttr,
     ) {
+        let is_open = self.files.lock().contains_key(&node.0);
+        if !is_open && self.path(node).is_symlink() {
+            // Opening it would reach its target, and no row reads a link's times.
+            let found = self.path(node).symlink_metadata().map(attributes);
+            return answer!(self, reply, found, |found| reply.attr(&TTL, &found));
+        }
         let set = self.file(node).and_then(|file| {
             size.map(|size| file.set_len(size)).transpose()?;
             if let Some(TimeOrNow::SpecificTime(time)) = mtime {
@@ -157,6 +163,20 @@ impl Filesystem for Bare {
         let path = self.path(parent).join(name);
         let made = fs::DirBuilder::new().mode(mode).create(&path);
         let made = made.and_then(|()| self.enter(path));
+        answer!(self, reply, made, |made| reply.entry(&TTL, &made, FIRST))
+    }
+
+    fn symlink(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let path = self.path(parent).join(name);
+        let made = std::os::unix::fs::symlink(target, &path).and_then(|()| self.enter(path));
         answer!(self, reply, made, |made| reply.entry(&TTL, &made, FIRST))
     }
 

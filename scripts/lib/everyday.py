@@ -77,6 +77,8 @@ ROWS = {
 }
 # These depend on the tracked files alone, so they are repeated in a large repo.
 TREE_ROWS = ["git-status", "rg"]
+# These need no request that the bare mirror lacks.
+FLOOR_ROWS = ["rg", "unpack-library"]
 
 
 def install(source: Path | None) -> None:
