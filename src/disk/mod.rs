@@ -84,9 +84,13 @@ pub trait Disk: Send + Sync {
 
     /// Opens for reading. It never blocks, even if a FIFO has taken the file's place.
     fn open(&self, path: &Path) -> Result<File> {
-        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-        fs::open(&self.locate(path)?, flags, 0).map(File::from)
+        open_located(&self.locate(path)?)
     }
+}
+
+fn open_located(path: &Path) -> Result<File> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    fs::open(path, flags, 0).map(File::from)
 }
 
 /// One name in a listing.

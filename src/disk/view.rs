@@ -12,7 +12,7 @@ use nix::errno::Errno;
 
 use super::perform::perform;
 use super::scratch::Scratch;
-use super::{Disk, Entry, Real};
+use super::{Disk, Entry, Real, open_located};
 use crate::gate::{Contents, Holder, NewMode, Operation, Permit, Route, Survey};
 use crate::sys::fs::{self, Kind, RenameMode, Stat};
 
@@ -172,6 +172,13 @@ impl Disk for View {
         match self.scratch.locate(path) {
             Some(stored) => Ok(Cow::Owned(stored)),
             None => self.disk.locate(path),
+        }
+    }
+
+    fn open(&self, path: &Path) -> Result<File> {
+        match self.scratch.locate(path) {
+            Some(stored) => open_located(&stored),
+            None => self.disk.open(path),
         }
     }
 

@@ -291,13 +291,20 @@ impl<'a> Change<'a> {
     ) -> Result<Option<File>> {
         self.check_parent(path)?;
         self.own_database_of(path, hold)?;
-        let note = self.covering(path, hold, self.lower().existing(path)?.as_ref())?;
+        let real = self.lower().existing(path)?;
+        let note = self.covering(path, hold, real.as_ref())?;
         let editor = self.begin(path)?;
-        let sight = self.overlay.locked_sight(path)?;
-        if self.overlay.stat_seen(path, sight).is_ok() {
-            return Err(Errno::EEXIST);
+        let old = editor.entry(path);
+        let sight = match old {
+            Err(Errno::ENOENT) => self.overlay.sight_without_entry(path)?,
+            _ => self.overlay.locked_sight(path)?,
+        };
+        match sight {
+            Sight::Deleted => {}
+            Sight::Real if real.is_none() => {}
+            _ => return Err(Errno::EEXIST),
         }
-        let old = editor.entry(path).ok();
+        let old = old.ok();
         if old.is_none() && !matches!(sight, Sight::Deleted) {
             self.scaffold_parent(&editor, path)?;
             editor.set_note(path, Some(&note))?;
@@ -368,9 +375,8 @@ impl<'a> Change<'a> {
             _ => self.covering(path, hold, real.as_ref())?,
         };
         let editor = self.begin(path)?;
-        let (sight, old) = (self.overlay.locked_sight(path)?, editor.entry(path).ok());
-        let had_directory = old.is_some_and(|old| old.is_dir());
         if real.is_none() {
+            let had_directory = editor.entry(path).is_ok_and(|old| old.is_dir());
             // Its entries may be out of this session's view.
             return match had_directory && !editor.children(path).is_empty() {
                 true => (editor.mark_directory(path, Form::Scaffold))
@@ -378,6 +384,7 @@ impl<'a> Change<'a> {
                 false => editor.erase(path),
             };
         }
+        let sight = self.overlay.locked_sight(path)?;
         if !is_directory {
             let draft = editor.draft();
             draft.make_deletion()?;
@@ -497,11 +504,19 @@ impl<'a> Change<'a> {
     /// The layer's directories are the user's own, so the one that is seen must be asked.
     pub fn check_parent(&self, path: &Path) -> Result<()> {
         let parent = path.parent().ok_or(Errno::EBUSY)?;
-        let seen = self.overlay.stat(parent)?;
+        // A directory that only the layer has can be seen in no other way.
+        let seen = match self.layer(parent).entry(parent) {
+            Ok(own) if is_own_directory(&own) && self.lower().existing(parent)?.is_none() => own,
+            _ => self.overlay.stat(parent)?,
+        };
         match seen.uid == geteuid().as_raw() && !geteuid().is_root() {
             _ if !seen.is_dir() => Err(Errno::ENOTDIR),
             true => (seen.mode & 0o200 != 0).then_some(()).ok_or(Errno::EACCES),
             false => fs::access(&self.overlay.locate(parent)?, AccessFlags::W_OK),
         }
     }
+}
+
+fn is_own_directory(entry: &Stat) -> bool {
+    entry.is_dir() && Form::of(entry) == Form::Copy
 }

@@ -41,7 +41,11 @@ impl HeldLayer {
 
     /// Like `kept`, but it changes nothing and so takes no lock.
     pub(super) fn compare(&self, lower: &dyn Disk, path: &Path) -> Result<Kept> {
-        let stat = self.entry(path)?;
+        self.compare_entry(lower, path, self.entry(path)?)
+    }
+
+    /// Like `compare`, for an entry that has just been looked at.
+    pub(super) fn compare_entry(&self, lower: &dyn Disk, path: &Path, stat: Stat) -> Result<Kept> {
         let (real, note) = (lower.existing(path)?, self.note(path));
         let mut kept = Kept {
             stat,

@@ -18,7 +18,7 @@ use super::change::Change;
 use super::kept::is_beneath_leaf;
 use super::sight::Sight;
 use super::{Author, Form, HeldLayer};
-use crate::disk::{Disk, Entry, View};
+use crate::disk::{Disk, Entry, View, open_located};
 use crate::gate::{Gate, Holder, Permit, Survey};
 use crate::policy::{Act, Holding, MAX_FACT_BYTES, Outcome};
 use crate::protect::Reach;
@@ -266,11 +266,23 @@ impl Disk for Overlay {
     }
 
     fn open(&self, path: &Path) -> Result<File> {
-        match self.sight(path)? {
-            Sight::Real | Sight::Merged(_) => self.lower.open(path),
-            Sight::Held(_) => {
-                fs::open_regular(&self.layer_for(path).stored(path)).map_err(fs::errno)
+        let layer = self.layer_for(path);
+        let open_copy = || open_located(&layer.stored(path));
+        // A copy is nearly always in view, and opening it first spares a second walk to it.
+        let sight = match open_copy() {
+            Ok(copy) => {
+                let kept = layer.compare_entry(&*self.lower, path, fs::fstat(&copy)?);
+                match self.sight_of(path, kept)? {
+                    Sight::Held(_) => return Ok(copy),
+                    _ => self.sight(path)?,
+                }
             }
+            Err(Errno::ENOENT) => self.sight_without_entry(path)?,
+            Err(_) => self.sight(path)?,
+        };
+        match sight {
+            Sight::Real | Sight::Merged(_) => self.lower.open(path),
+            Sight::Held(_) => open_copy(),
             Sight::Deleted => Err(Errno::ENOENT),
         }
     }

@@ -34,7 +34,7 @@ impl Overlay {
         self.sight_of(path, self.layer_for(path).compare(&*self.lower, path))
     }
 
-    fn sight_of(&self, path: &Path, kept: Result<Kept>) -> Result<Sight> {
+    pub(super) fn sight_of(&self, path: &Path, kept: Result<Kept>) -> Result<Sight> {
         let kept = match kept {
             Err(Errno::ENOENT) => return self.sight_without_entry(path),
             Err(error) if is_beneath_leaf(error) => return self.sight_beneath_leaf(path),
