@@ -52,6 +52,15 @@ fn the_log_and_the_summary_tell_held_from_refused() {
 }
 
 #[test]
+fn the_record_of_a_rename_names_the_end_that_was_held() {
+    let world = World::new();
+    world.guarded("--hold", "mv README.md .envrc").succeeds();
+    let record = world.log().denied("rename", "README.md").json;
+    assert_eq!(record["held"], true);
+    assert_eq!(record["obstacle"], world.path(".envrc").to_str().unwrap());
+}
+
+#[test]
 fn holding_does_not_fail_a_run_that_fails_on_refusals() {
     let world = World::new();
     world

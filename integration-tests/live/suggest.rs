@@ -35,6 +35,19 @@ fn the_suggestion_is_small_and_lets_the_same_work_through() {
 }
 
 #[test]
+fn a_whole_cache_is_suggested_from_outside_the_repo_too() {
+    let world = World::new();
+    world.write("~/.cache/tool/deep/old", "");
+    world.guarded("", "touch ~/.cache/tool/deep/new").fails();
+    let id = world.sh("writeward status --json").json()[0]["id"].clone();
+    let suggest = format!("cd; writeward suggest --session {id}");
+    world
+        .sh(&suggest)
+        .succeeds()
+        .stdout_has("\"~/.cache/tool\"");
+}
+
+#[test]
 fn in_a_narrowed_repo_it_adds_to_the_write_set() {
     let world = World::new();
     let work = "echo x >> src/a.rs && echo x >> README.md; git commit -qam change";
