@@ -216,6 +216,26 @@ fn a_second_undo_names_the_first() {
 }
 
 #[test]
+fn an_undo_in_a_linked_worktree_excludes_one_in_its_main_checkout() {
+    let world = World::new();
+    world
+        .sh("git worktree add -q ~/linked; mkdir many; cd many; seq 2000 | xargs touch")
+        .succeeds();
+    (world.guarded_command("", "touch new").dir("~/linked"))
+        .run()
+        .succeeds();
+    world.guarded("", "rm -r many").succeeds();
+    let first = world.undo_stopped_midway();
+    let undo = || world.sh("cd ~/linked; writeward undo");
+    undo().exits(125).stderr_has("another undo or apply");
+    assert!(world.exists("~/linked/new"));
+    first.signal(Signal::SIGCONT);
+    first.wait().succeeds();
+    undo().succeeds();
+    assert!(!world.exists("~/linked/new"));
+}
+
+#[test]
 fn a_redo_names_the_edit_that_is_in_its_way() {
     let world = World::new();
     world.guarded("", "echo agent >README.md").succeeds();

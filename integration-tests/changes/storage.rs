@@ -70,6 +70,31 @@ fn past_the_quota_a_change_is_refused_and_no_undo_is_the_way_on() {
 }
 
 #[test]
+fn a_directory_that_is_moved_under_no_undo_and_removed_there_comes_back() {
+    let world = World::new();
+    world.write("~/policy.toml", "no_undo = [\"out\"]");
+    let before = world.read("src/a.rs");
+    let work = "mv src out; echo lost >out/a.rs; rm -r out";
+    world.guarded("--policy ~/policy.toml", work).succeeds();
+    world.sh("writeward undo").succeeds();
+    assert_eq!(world.read("src/a.rs"), before);
+}
+
+#[test]
+fn a_stage_that_cannot_be_read_is_named() {
+    let world = World::new();
+    let id = world.run_session("--stage", "touch new");
+    let stage = format!("~/.local/state/writeward/sessions/{id}/stage");
+    let damage = format!("for f in {stage}/*.jsonl; do echo '{{\"version\":99}}' >$f; done");
+    world.sh(&damage).succeeds();
+    let refused = world.sh("writeward apply").exits(125);
+    refused
+        .stderr_has("cannot read the stage")
+        .stderr_has(&format!("{id}/stage"));
+    assert!(!world.exists("new"));
+}
+
+#[test]
 fn gc_goes_by_age_and_size_and_spares_live_sessions_and_stages() {
     let world = World::new();
     let stage = world.run_session("--stage", "echo x >new");
