@@ -18,6 +18,20 @@ fn play(options: &str, steps: &[&str]) -> World {
 }
 
 #[test]
+fn a_link_stays_when_its_source_has_been_replaced_outside() {
+    let world = play("", &["ln f g", "*echo new >t; mv t f"]);
+    world.sh("writeward undo").exits(1);
+    world.sh("cat f g").prints("new\nmine");
+}
+
+#[test]
+fn a_moved_file_goes_when_its_source_has_the_same_contents_again() {
+    let world = play("", &["mv f g", "*cp g f"]);
+    world.sh("writeward undo").succeeds();
+    assert!(world.read("f") == "mine\n" && !world.exists("g"));
+}
+
+#[test]
 fn someones_file_is_followed_through_every_name_and_inode() {
     let swap = crate::gate::swap("f", "e");
     let stories: [&[&str]; 8] = [
