@@ -174,3 +174,40 @@ fn a_database_goes_with_its_side_files_and_never_while_it_is_open() {
     world.holding(rows).prints("a,b");
     world.sh(rows).prints("a,b");
 }
+
+#[test]
+fn a_real_file_keeps_its_inode_when_it_moves_along_with_a_held_one() {
+    let world = World::new();
+    let before = world.sh("stat -c %i src/a.rs").succeeds().text();
+    world
+        .guarded(
+            "--hold",
+            "echo x >src/.envrc && mv src lib && cat lib/.envrc",
+        )
+        .prints("x");
+    world.sh("stat -c %i lib/a.rs").prints(&before);
+    assert!(!world.exists("lib/.envrc"));
+}
+
+#[test]
+fn a_directorys_held_mode_is_listed_until_it_is_the_real_one_again() {
+    let world = World::new();
+    world.sh("chmod 755 .git/hooks").succeeds();
+    world.guarded("--hold", "chmod 700 .git/hooks").succeeds();
+    world.sh("stat -c %a .git/hooks").prints("755");
+    world.sh("writeward held").stdout_has(".git/hooks");
+    world.sh("chmod 700 .git/hooks").succeeds();
+    world.holds_nothing();
+}
+
+#[test]
+fn collecting_caches_also_clears_what_no_longer_makes_a_difference() {
+    let world = World::new();
+    world.write("~/.tool/old", "");
+    world.holding("rm ~/.tool/old; mkdir -p ~/.cache/t; echo x | tee .envrc >~/.cache/t/f");
+    let count = "find ~/.local/state/writeward/held -name old | wc -l";
+    world.sh(&format!("rm ~/.tool/old; {count}")).prints("1");
+    world.sh("writeward gc --all").succeeds();
+    world.sh(count).prints("0");
+    world.holding("cat .envrc").prints("x");
+}

@@ -209,6 +209,21 @@ fn only_a_git_directory_that_is_the_checkouts_own_is_granted_as_dot_git() {
 }
 
 #[test]
+fn only_a_random_ending_is_taken_for_a_temporary_name() {
+    let site = Site::new();
+    let needs = Needs::of_repo(&site.path("."));
+    for (refused, granted) in [
+        ("~/list.Ab12Cd", "~/list"),
+        ("~/list.second", "~/list.second"),
+    ] {
+        assert_eq!(
+            needs.grant_for(&site.path(refused)),
+            Some(site.path(granted))
+        );
+    }
+}
+
+#[test]
 fn why_and_the_brief_know_of_holding() {
     let site = Site::new();
     let (off, on) = (site.load(""), site.load("--hold"));
