@@ -54,7 +54,7 @@ fn the_log_and_the_summary_tell_held_from_refused() {
 #[test]
 fn the_record_of_a_rename_names_the_end_that_was_held() {
     let world = World::new();
-    world.guarded("--hold", "mv README.md .envrc").succeeds();
+    world.holding("mv README.md .envrc");
     let record = world.log().denied("rename", "README.md").json;
     assert_eq!(record["held"], true);
     assert_eq!(record["obstacle"], world.path(".envrc").to_str().unwrap());

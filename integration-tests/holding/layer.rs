@@ -180,10 +180,7 @@ fn a_real_file_keeps_its_inode_when_it_moves_along_with_a_held_one() {
     let world = World::new();
     let before = world.sh("stat -c %i src/a.rs").succeeds().text();
     world
-        .guarded(
-            "--hold",
-            "echo x >src/.envrc && mv src lib && cat lib/.envrc",
-        )
+        .holding("echo x >src/.envrc && mv src lib && cat lib/.envrc")
         .prints("x");
     world.sh("stat -c %i lib/a.rs").prints(&before);
     assert!(!world.exists("lib/.envrc"));
@@ -193,7 +190,7 @@ fn a_real_file_keeps_its_inode_when_it_moves_along_with_a_held_one() {
 fn a_directorys_held_mode_is_listed_until_it_is_the_real_one_again() {
     let world = World::new();
     world.sh("chmod 755 .git/hooks").succeeds();
-    world.guarded("--hold", "chmod 700 .git/hooks").succeeds();
+    world.holding("chmod 700 .git/hooks");
     world.sh("stat -c %a .git/hooks").prints("755");
     world.sh("writeward held").stdout_has(".git/hooks");
     world.sh("chmod 700 .git/hooks").succeeds();

@@ -18,7 +18,6 @@ use std::path::{Path, PathBuf};
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
 
 use crate::gate::{Holder, Permit};
 use crate::sys::fs::{self, Kind, Stat};
@@ -84,13 +83,8 @@ pub trait Disk: Send + Sync {
 
     /// Opens for reading. It never blocks, even if a FIFO has taken the file's place.
     fn open(&self, path: &Path) -> Result<File> {
-        open_located(&self.locate(path)?)
+        fs::open_readable(&self.locate(path)?)
     }
-}
-
-fn open_located(path: &Path) -> Result<File> {
-    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-    fs::open(path, flags, 0).map(File::from)
 }
 
 /// One name in a listing.

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 
 use super::perform::perform;
 use super::scratch::Scratch;
-use super::{Disk, Entry, Real, open_located};
+use super::{Disk, Entry, Real};
 use crate::gate::{Contents, Holder, NewMode, Operation, Permit, Route, Survey};
 use crate::sys::fs::{self, Kind, RenameMode, Stat};
 
@@ -177,7 +177,7 @@ impl Disk for View {
 
     fn open(&self, path: &Path) -> Result<File> {
         match self.scratch.locate(path) {
-            Some(stored) => open_located(&stored),
+            Some(stored) => fs::open_readable(&stored),
             None => self.disk.open(path),
         }
     }

@@ -70,14 +70,11 @@ impl Job {
                 limit = PollTimeout::ZERO;
                 match link.receive() {
                     Some(LinkMessage::Ended(ending)) => return Ok(ending),
-                    Some(LinkMessage::Terminal(signal)) => match signal.try_into()? {
-                        Signal::SIGTTIN | Signal::SIGTTOU => has_reached = true,
-                        // A script that runs writeward in a loop must hear Ctrl-C too.
-                        heard @ (Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH) => {
-                            let _ = signal_own_group(heard);
-                        }
-                        _ => {}
-                    },
+                    Some(LinkMessage::Terminal(signal)) => {
+                        let signal = signal.try_into()?;
+                        has_reached |= is_reach_for_terminal(signal);
+                        repeat_in_own_group(signal);
+                    }
                     Some(LinkMessage::Stopped(signal)) => stop = Some(signal.try_into()?),
                     Some(LinkMessage::Failed(failure)) => return Err(failure.into()),
                     _ => bail!("the session's init was killed, so the command was ended too"),
@@ -120,7 +117,7 @@ impl Job {
     }
 
     fn on_stop(&mut self, signal: Signal, signals: &Signals) -> io::Result<()> {
-        let wants_terminal = matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU);
+        let wants_terminal = is_reach_for_terminal(signal);
         if wants_terminal && self.lend_if_foreground() {
             return Ok(());
         }
@@ -184,5 +181,16 @@ impl Job {
         let blocked = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK);
         self.lent = tcsetpgrp(terminal, group).is_ok() && group == self.command;
         let _ = blocked.and_then(|before| before.thread_set_mask());
+    }
+}
+
+fn is_reach_for_terminal(signal: Signal) -> bool {
+    matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU)
+}
+
+/// A script that runs writeward in a loop must hear Ctrl-C too.
+fn repeat_in_own_group(signal: Signal) {
+    if let Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH = signal {
+        let _ = signal_own_group(signal);
     }
 }

@@ -295,10 +295,8 @@ impl<'a> Change<'a> {
         let note = self.covering(path, hold, real.as_ref())?;
         let editor = self.begin(path)?;
         let old = editor.entry(path);
-        let sight = match old {
-            Err(Errno::ENOENT) => self.overlay.sight_without_entry(path)?,
-            _ => self.overlay.locked_sight(path)?,
-        };
+        let kept = old.and_then(|old| editor.compare_entry(self.lower(), path, old));
+        let sight = self.overlay.sight_of(path, kept)?;
         match sight {
             Sight::Deleted => {}
             Sight::Real if real.is_none() => {}

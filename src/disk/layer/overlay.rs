@@ -18,7 +18,7 @@ use super::change::Change;
 use super::kept::is_beneath_leaf;
 use super::sight::Sight;
 use super::{Author, Form, HeldLayer};
-use crate::disk::{Disk, Entry, View, open_located};
+use crate::disk::{Disk, Entry, View};
 use crate::gate::{Gate, Holder, Permit, Survey};
 use crate::policy::{Act, Holding, MAX_FACT_BYTES, Outcome};
 use crate::protect::Reach;
@@ -267,13 +267,14 @@ impl Disk for Overlay {
 
     fn open(&self, path: &Path) -> Result<File> {
         let layer = self.layer_for(path);
-        let open_copy = || open_located(&layer.stored(path));
+        let open_copy = || fs::open_readable(&layer.stored(path));
         // A copy is nearly always in view, and opening it first spares a second walk to it.
         let sight = match open_copy() {
             Ok(copy) => {
                 let kept = layer.compare_entry(&*self.lower, path, fs::fstat(&copy)?);
                 match self.sight_of(path, kept)? {
                     Sight::Held(_) => return Ok(copy),
+                    // Held keys may yet be carried over into a new copy.
                     _ => self.sight(path)?,
                 }
             }

@@ -21,12 +21,17 @@ impl Stat {
     }
 }
 
+/// Opens for reading. It never blocks, even on a FIFO.
+pub fn open_readable(path: &Path) -> nix::Result<File> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    open(path, flags, 0).map(File::from)
+}
+
 /// Opens a regular file for reading. A symlink or a FIFO that has taken its place is an error.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-    let file = open(path, flags, 0)?;
+    let file = open_readable(path)?;
     match fstat(&file)?.kind {
-        Kind::File => Ok(file.into()),
+        Kind::File => Ok(file),
         _ => Err(Errno::ESTALE.into()),
     }
 }
