@@ -276,6 +276,22 @@ impl Acceptance {
         };
         let landing = (self.landings.iter()).filter(|it| !is_left.contains(&*it.item.path));
         plan.held = landing.map(release).collect();
+        // A directory that showed only for its entries goes from the layer too, and undo needs it.
+        let released = FxHashSet::from_iter(plan.held.iter().map(|it| it.path.clone()));
+        let is_implied = |step: &&Delta| step.wants_dir() && !released.contains(&step.path);
+        for Delta { path, .. } in plan.steps.iter().filter(is_implied) {
+            let about = holdings.layer.about(path);
+            let about = about.filter(|it| it.form == Form::DeletedDirectory);
+            plan.held.extend(about.map(|about| HeldStep {
+                path: path.clone(),
+                action: HeldAction::Release {
+                    about,
+                    shown: holdings.layer.stored(path),
+                    saved_entry: None,
+                },
+            }));
+        }
+        plan.held.sort_by(|one, other| one.path.cmp(&other.path));
         let mut failures = failures_of(&plan);
         failures.extend(engine::land(&plan, &journal, &places, &mut |_, _| {})?);
         let known = KnownVersions::new(holdings.layer.dir(), &record.repo);

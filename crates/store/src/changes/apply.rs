@@ -80,7 +80,7 @@ fn deltas_of(inventory: &Inventory, places: &Places) -> Result<Vec<Delta>> {
         let delta = delta_of(entry, &history, places);
         deltas.extend(delta.with_context(|| format!("cannot read {}", printable(&entry.path)))?);
     }
-    excuse_restored(&mut deltas, places);
+    excuse_restored(&mut deltas, &history);
     git::spare_fetched(&mut deltas, places);
     Ok(deltas)
 }

@@ -14,14 +14,11 @@ fn has_suspects(deltas: &[Delta]) -> bool {
 
 /// Clears the clash of each file that a later session changed and an undo put back. Its inode
 /// and times are new, but that session's pre-image shows that its contents are not.
-pub fn excuse_restored(deltas: &mut [Delta], places: &Places) {
-    for journal in places.journals.each_other() {
-        if !has_suspects(deltas) {
-            return;
-        }
-        let Ok(history) = History::read(&journal, Since::Start) else {
-            continue;
-        };
+pub fn excuse_restored(deltas: &mut [Delta], own: &History) {
+    if !has_suspects(deltas) {
+        return;
+    }
+    for history in own.others.read() {
         for delta in deltas.iter_mut() {
             if let Some(Clash::Changed { known }) = delta.clash
                 && let Some(path_history) = history.path_histories.get(&delta.path)

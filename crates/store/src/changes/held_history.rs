@@ -11,7 +11,7 @@ use super::marks::{Mark, is_before_undo};
 use super::path_history::{UNDO, is_undo, is_writeward};
 use super::{Body, Version};
 use crate::disk::layer::{About, Author, Form, HeldState, SavedEntry};
-use writeward_gate::journal::Held;
+use writeward_gate::journal::{Edition, Held};
 use writeward_policy::policy::UndoScope;
 
 /// What the journal's records add up to for one held path.
@@ -57,9 +57,13 @@ impl HeldHistory {
         }
     }
 
-    /// The file that the layer had at `path` before the first change there.
-    pub fn first_file(&self, path: &Path) -> Option<&Version> {
-        self.path_histories.get(path)?.origin.as_ref()?.file()
+    /// The file that the layer had at `path` before the first change there, unless the `real` file
+    /// had superseded it.
+    pub fn first_file(&self, path: &Path, real: Option<Edition>) -> Option<&Version> {
+        let origin = self.path_histories.get(path)?.origin.as_ref()?;
+        let base = origin.about.note.as_ref().and_then(|it| it.base.as_ref());
+        let covered_it = base.map(|it| it.stamp.edition()) == real;
+        (origin.file()).filter(|_| covered_it || !origin.is_superseded_at(path))
     }
 
     /// `body` is where the record's image is.

@@ -1,6 +1,5 @@
 //! The steps by which undo and apply change the held layer.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -12,7 +11,7 @@ use super::history::History;
 use super::outcome::is_in_scope;
 use super::path_history::{ACCEPT, is_undo};
 use super::plan::Order;
-use super::{Clash, Delta, Places, Plan, Since, Version};
+use super::{Clash, Delta, Places, Plan, Version};
 use crate::disk::Real;
 use crate::disk::layer::{Form, HeldLayer, HeldState, SavedEntry};
 use crate::held::{HeldItem, Holdings};
@@ -27,9 +26,6 @@ struct Planner<'a> {
     history: &'a History,
     /// The paths at which the same plan changes the real disk.
     landing: FxHashSet<&'a Path>,
-    places: &'a Places,
-    /// The histories of the other sessions that were active since this one began.
-    others: OnceCell<Vec<History>>,
 }
 
 impl Planner<'_> {
@@ -42,8 +38,9 @@ impl Planner<'_> {
             checkout: None,
         };
         let Some(wanted) = wanted else {
-            // A held directory over a real one would show once the plan has removed that.
-            let is_directory = |it: HeldState| it.about.form == Form::Copy && it.version.is_dir();
+            // A directory that makes no difference now may make one once the plan has landed.
+            let is_directory =
+                |it: HeldState| it.about.form != Form::Scaffold && it.version.is_dir();
             return holdings.item(path, &[]).is_none()
                 && !HeldState::of(layer, path).is_some_and(is_directory);
         };
@@ -115,8 +112,6 @@ impl Planner<'_> {
     /// Whether another session may have made the file what it is, since this one saved it. A
     /// program's state has no author to tell by.
     fn is_shared(&self, path: &Path, now: &HeldState, own: &HeldPathHistory) -> bool {
-        let read = |other| History::read(&other, Since::Start).ok();
-        let others = || self.places.journals.each_other().filter_map(read).collect();
         let has_changed = |other: &History| {
             other.held.path_histories.get(path).is_some_and(|theirs| {
                 let came_later_and_left = theirs.saved_at > own.saved_at
@@ -124,7 +119,7 @@ impl Planner<'_> {
                 theirs.time.max(other.alive_until) > own.saved_at && !came_later_and_left
             })
         };
-        now.file().is_some() && self.others.get_or_init(others).iter().any(has_changed)
+        now.file().is_some() && self.history.others.read().iter().any(has_changed)
     }
 
     fn is_open_database(&self, path: &Path) -> bool {
@@ -148,14 +143,12 @@ pub(super) fn plan_undo(
     plan: &mut Plan,
     history: &History,
     order: &Order,
-    (layer, places): (&HeldLayer, &Places),
+    layer: &HeldLayer,
 ) -> Result<()> {
     let planner = Planner {
         layer,
         history,
         landing: plan.steps.iter().map(|it| &*it.path).collect(),
-        places,
-        others: OnceCell::new(),
     };
     let is_left: FxHashSet<&Path> = plan.left.iter().map(|it| &*it.path).collect();
     let selection = Selection::of(order.selection);
@@ -273,8 +266,6 @@ pub(super) fn plan_apply(
         layer: &layer,
         history,
         landing: landing.iter().map(|it| &*it.path).collect(),
-        places,
-        others: OnceCell::new(),
     };
     let selection = Selection::of(selection);
     let step = |path: &PathBuf| {

@@ -1,7 +1,8 @@
 //! Folds a journal into one history for each path.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -12,14 +13,16 @@ use super::carried::{self, MovedEntries};
 use super::held_history::HeldHistory;
 use super::lineage::{self, Lineage};
 use super::marks::{Mark, Since};
-use super::origins::Origins;
+use super::origins::{Origin, Origins};
 use super::path_history::{PathHistory, PreImage, Saved, is_undo, is_writeward};
 use super::places::Journals;
 use super::{Body, Version};
 use crate::disk::layer::HeldState;
 use crate::paths::Tops;
 use crate::sessions::Record;
-use writeward_gate::journal::{self, Before, Check, Entry, Held, Image, Move, Stamp, image_path};
+use writeward_gate::journal::{
+    self, Before, Check, Entry, Held, Image, Move, Stamp, Transfer, Transferred, image_path,
+};
 use writeward_policy::policy::UndoScope;
 use writeward_sys::fs::Kind;
 use writeward_sys::text::printable;
@@ -34,6 +37,7 @@ pub struct History {
     pub held: HeldHistory,
     lineage: Lineage,
     pub origins: Origins,
+    pub others: Rc<Others>,
     /// Counts the changes that were not undo's.
     pub session_changes: u64,
     pub undo_changes: u64,
@@ -42,6 +46,20 @@ pub struct History {
     evicted: FxHashSet<u64>,
     programs: FxHashSet<Arc<Path>>,
     serial: u64,
+}
+
+/// The other sessions that were active since this one began.
+pub struct Others {
+    journals: Vec<PathBuf>,
+    histories: OnceCell<Vec<History>>,
+}
+
+impl Others {
+    /// Those whose journals can be read. It reads them only once.
+    pub fn read(&self) -> &[History] {
+        let read = |dir: &PathBuf| History::read(&Journals::alone(dir), Since::Start).ok();
+        (self.histories).get_or_init(|| self.journals.iter().filter_map(read).collect())
+    }
 }
 
 /// One `Before`, recorded or implied by a move.
@@ -91,7 +109,11 @@ impl History {
     ) -> Result<History> {
         let dir = &journals.own;
         let (mut moves, mut ends) = (0, Tops::default());
-        let mut history = History::new(journals);
+        let others = Rc::new(Others {
+            journals: journals.others.clone(),
+            histories: OnceCell::new(),
+        });
+        let mut history = History::new(journals, others.clone());
         let mut marks = 0..;
         read(dir, |entry| match entry {
             Entry::Move(moved) => {
@@ -103,17 +125,16 @@ impl History {
             entry => history.add(entry, &mut marks, &mut at_mark),
         })?;
         if moves > 0 {
-            let others = LazyCell::new(|| {
-                let read = |other| History::read(&other, Since::Start).ok();
-                journals.each_other().filter_map(read).collect::<Vec<_>>()
-            });
             let vouch = |path: &Path| {
-                let restored = others.iter().filter_map(|it| it.restored_stamp(path));
+                let restored = others
+                    .read()
+                    .iter()
+                    .filter_map(|it| it.restored_stamp(path));
                 restored.min_by_key(|stamp| stamp.ctime)
             };
             let all_moved = carried::entries_of_moves(dir, (moves, &ends), &vouch);
             let mut all_moved = all_moved.with_context(|| unreadable(dir))?.into_iter();
-            (history, marks) = (History::new(journals), 0..);
+            (history, marks) = (History::new(journals, others), 0..);
             read(dir, |entry| match entry {
                 Entry::Move(moved) => history.carry(&moved, all_moved.next().unwrap_or_default()),
                 entry => history.add(entry, &mut marks, &mut at_mark),
@@ -125,7 +146,7 @@ impl History {
         Ok(history)
     }
 
-    fn new(journals: &Journals) -> History {
+    fn new(journals: &Journals, others: Rc<Others>) -> History {
         let (dir, started) = (&journals.own, journals.started);
         History {
             time: started,
@@ -136,6 +157,7 @@ impl History {
             held: HeldHistory::beside(dir),
             lineage: Lineage::default(),
             origins: Origins::new(started),
+            others,
             session_changes: 0,
             undo_changes: 0,
             checks: FxHashMap::default(),
@@ -187,7 +209,8 @@ impl History {
             }
             Entry::After { path, stamp, mixed } => return self.end(&path.0, stamp, mixed),
             Entry::Transfer(transfer) => {
-                return (self.origins).transfer(transfer, &self.path_histories, &self.held);
+                let own = self.origins_of(&transfer);
+                return self.origins.transfer(&transfer, own);
             }
             Entry::Handover { from, to } => {
                 return self
@@ -224,6 +247,35 @@ impl History {
         self.count_held(Some(&mark));
         self.time = mark.time().as_nanosecond() as i64;
         at_mark(self, marks.next().unwrap_or_default(), mark);
+    }
+
+    /// The file that is leaving a path, in the layer and on the real disk, unless the session made it.
+    fn origins_of(&self, transfer: &Transfer) -> [Option<Origin>; 2] {
+        let (from, since) = (&*transfer.from.0, self.origins.since);
+        let is_shared = |other: &History| {
+            other.held.path_histories.get(from).is_some_and(|theirs| {
+                theirs.saved_at < self.alive_until && theirs.time.max(other.alive_until) > since
+            })
+        };
+        let in_layer = |file: Transferred| {
+            let first = self
+                .held
+                .first_file(from, transfer.real.map(|it| it.edition));
+            let is_first = first.is_some_and(|it| it.stamp.ino == file.edition.0);
+            // A program's state has no author, so any session that used the path may have put it there.
+            let is_theirs =
+                !is_first && (file.born <= since || self.others.read().iter().any(is_shared));
+            let first = first.filter(|_| !is_theirs).cloned().map(Box::new);
+            (is_theirs || first.is_some()).then(|| Origin::Held(from.into(), file.edition, first))
+        };
+        let on_disk = |file: Transferred| match self.path_histories.contains_key(from) {
+            true => lineage::source(&self.path_histories, from).map(Origin::Saved),
+            false => (file.born <= since).then(|| Origin::Real(from.into(), file.edition)),
+        };
+        [
+            transfer.held.and_then(in_layer),
+            transfer.real.and_then(on_disk),
+        ]
     }
 
     /// Takes in what release 0.2.0 stored of held changes before `mark`.
@@ -300,6 +352,7 @@ impl History {
             true => self.undo_changes += 1,
             false => self.session_changes += 1,
         }
+        let is_saved_by_undo = is_undo(program.as_deref()) && begun.contents.is_some();
         let saved = PreImage {
             stamp,
             contents: begun.contents,
@@ -331,7 +384,9 @@ impl History {
                 }
                 path_history.unfinished = Some(begun.time);
                 path_history.scope = path_history.scope.max(begun.scope);
-                path_history.program = program;
+                let earlier = std::mem::replace(&mut path_history.program, program);
+                let replaced = stamp.filter(|_| is_saved_by_undo);
+                path_history.replacing = replaced.map(|it| (it.ino, earlier));
             }
             None if begun.first => {
                 let path_history = PathHistory {
@@ -346,6 +401,7 @@ impl History {
                     scope: begun.scope,
                     began_with_undo: is_undo(program.as_deref()),
                     undone_to: None,
+                    replacing: None,
                     program,
                 };
                 self.path_histories
@@ -363,6 +419,12 @@ impl History {
         let Some(path_history) = self.path_histories.get_mut(path) else {
             return;
         };
+        if let Some((ino, earlier)) = path_history.replacing.take()
+            && stamp.is_some_and(|it| it.ino == ino)
+        {
+            // The undo failed, so the session's work still stands.
+            path_history.program = earlier;
+        }
         path_history.advance(stamp);
         path_history.sources =
             Vec::from_iter(stamp.and_then(|it| path_history.source_of(it.ino).cloned()));

@@ -160,13 +160,12 @@ impl<'a> LastCopies<'a> {
             }
             Origin::Saved(source) => self.real_clash(&source.path, None, going, outlook),
             Origin::Real(path, edition) => self.real_clash(path, Some(*edition), going, outlook),
-            Origin::Held(path, edition) => {
+            Origin::Held(path, edition, first) => {
                 let after = seen(path, self.held_after(path, outlook).as_ref());
                 let after = after.filter(|_| self.has_directories_above(path, outlook));
-                let first = self.history.held.first_file(path);
                 let is_back = after.is_some_and(|after| {
                     after.stamp.edition() == *edition
-                        || first.is_some_and(|first| first.is_kept_in(&after))
+                        || first.as_ref().is_some_and(|first| first.is_kept_in(&after))
                         || going.is_kept_in(&after)
                 });
                 match () {

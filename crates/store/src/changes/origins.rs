@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use super::held_history::HeldHistory;
-use super::lineage;
-use super::path_history::{PathHistory, Source};
-use writeward_gate::journal::{Edition, Transfer, Transferred};
+use super::Version;
+use super::path_history::Source;
+use writeward_gate::journal::{Edition, Transfer};
 
 /// Where a file was that the session did not make, before the session moved or linked it.
 #[derive(Clone)]
@@ -18,13 +17,14 @@ pub enum Origin {
     Saved(Source),
     /// It was at a real path that the journal does not cover.
     Real(PathBuf, Edition),
-    Held(PathBuf, Edition),
+    /// It was in the layer. The version is how it was before the session edited it, if it did.
+    Held(PathBuf, Edition, Option<Box<Version>>),
 }
 
 impl Origin {
     pub fn path(&self) -> &Path {
         match self {
-            Origin::Saved(Source { path, .. }) | Origin::Real(path, _) | Origin::Held(path, _) => {
+            Origin::Saved(Source { path, .. }) | Origin::Real(path, _) | Origin::Held(path, ..) => {
                 path
             }
         }
@@ -33,7 +33,7 @@ impl Origin {
     fn inode(&self) -> u64 {
         match self {
             Origin::Saved(source) => source.ino,
-            Origin::Real(_, edition) | Origin::Held(_, edition) => edition.0,
+            Origin::Real(_, edition) | Origin::Held(_, edition, _) => edition.0,
         }
     }
 
@@ -46,7 +46,7 @@ impl Origin {
 /// only makes undo leave more files.
 pub struct Origins {
     /// When the history begins. A file that was made later is the session's own.
-    since: i64,
+    pub since: i64,
     current: BTreeMap<PathBuf, Vec<Origin>>,
     /// Those of the files that a path had earlier, which an undo may bring back.
     former: FxHashMap<PathBuf, Vec<Origin>>,
@@ -73,27 +73,11 @@ impl Origins {
         self.current.iter()
     }
 
-    pub fn transfer(
-        &mut self,
-        transfer: Transfer,
-        real: &FxHashMap<PathBuf, PathHistory>,
-        held: &HeldHistory,
-    ) {
-        let from = PathBuf::from(transfer.from);
-        let is_older = |file: &Transferred| file.born <= self.since;
-        let in_layer = transfer
-            .held
-            .filter(|file| match held.path_histories.get(&from) {
-                Some(_) => held.first_file(&from).is_some(),
-                None => is_older(file),
-            });
-        let on_disk = |file: Transferred| match real.contains_key(&from) {
-            true => lineage::source(real, &from).map(Origin::Saved),
-            false => is_older(&file).then(|| Origin::Real(from.clone(), file.edition)),
-        };
-        let in_layer = in_layer.map(|file| Origin::Held(from.clone(), file.edition));
+    /// `own` are the file's origins at the path that it leaves.
+    pub fn transfer(&mut self, transfer: &Transfer, own: [Option<Origin>; 2]) {
+        let from = transfer.from.0.to_path_buf();
         let mut origins = self.at(&from).to_vec();
-        for own in in_layer.into_iter().chain(transfer.real.and_then(on_disk)) {
+        for own in own.into_iter().flatten() {
             // A file that came to `from` with its inode has its origin already.
             if origins.iter().all(|it| it.inode() != own.inode()) {
                 origins.push(own);

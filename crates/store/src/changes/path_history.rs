@@ -78,6 +78,8 @@ pub struct PathHistory {
     pub began_with_undo: bool,
     /// How undo last left the path.
     pub undone_to: Option<Stamp>,
+    /// The file that undo has saved and is about to replace, and the program that left it.
+    pub replacing: Option<(u64, Option<Arc<Path>>)>,
 }
 
 impl PathHistory {

@@ -26,11 +26,6 @@ impl Journals {
             started: 0,
         }
     }
-
-    /// Each of the others by itself.
-    pub fn each_other(&self) -> impl Iterator<Item = Journals> {
-        self.others.iter().map(|own| Journals::alone(own))
-    }
 }
 
 /// Where one session's changes are kept, and what they apply to.

@@ -144,7 +144,7 @@ fn deltas_to_undo(
     }
     deltas.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     excuse_overtaken(&mut deltas, places)?;
-    excuse_restored(&mut deltas, places);
+    excuse_restored(&mut deltas, history);
     // A path that turns out to be as the session left it may still have another conflict.
     for delta in deltas.iter_mut().filter(|it| it.clash.is_none()) {
         delta.clash = once_excused.remove(&*delta.path);
@@ -227,15 +227,11 @@ pub fn plan(order: &Order, places: &Places) -> Result<Undo> {
     let selection = &last_copies.with_origins(order, &deltas);
     let mut plan = Plan::new(deltas, selection, force, places);
     if let Some(layer) = &layer {
-        held_plan::plan_undo(
-            &mut plan,
-            &history,
-            &Order {
-                selection,
-                ..*order
-            },
-            (layer, places),
-        )?;
+        let order = Order {
+            selection,
+            ..*order
+        };
+        held_plan::plan_undo(&mut plan, &history, &order, layer)?;
     }
     last_copies.keep(&mut plan, places);
     Ok(Undo {
@@ -263,7 +259,7 @@ pub fn held_plan(
         force: true,
     };
     if let Some(layer) = places.layer_if(!history.held.path_histories.is_empty())? {
-        held_plan::plan_undo(&mut plan, &history, &order, (&layer, places))?;
+        held_plan::plan_undo(&mut plan, &history, &order, &layer)?;
     }
     Ok(plan)
 }

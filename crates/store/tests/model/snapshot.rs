@@ -47,21 +47,27 @@ pub fn tokens_in(text: &str) -> impl Iterator<Item = u64> {
 
 /// All that is in the files and links at or beneath `top`.
 pub fn tokens_beneath(top: &Path) -> Tokens {
-    let (mut tokens, mut bytes) = (Tokens::new(), Vec::new());
-    let mut pending = vec![(top.to_owned(), top.symlink_metadata().unwrap().file_type())];
+    places_beneath(top).into_keys().collect()
+}
+
+/// The same, each with an entry that has it.
+pub fn places_beneath(top: &Path) -> BTreeMap<u64, PathBuf> {
+    let (mut places, mut bytes) = (BTreeMap::new(), Vec::new());
+    let found = top.symlink_metadata();
+    let mut pending = Vec::from_iter(found.map(|it| (top.to_owned(), it.file_type())));
     while let Some((path, kind)) = pending.pop() {
         bytes.clear();
         if kind.is_dir() {
             let entries = path.read_dir().into_iter().flatten().flatten();
             pending.extend(entries.map(|it| (it.path(), it.file_type().unwrap())));
         } else if kind.is_file() {
-            let _ = File::open(path).and_then(|it| it.take(u64::MAX).read_to_end(&mut bytes));
+            let _ = File::open(&path).and_then(|it| it.take(u64::MAX).read_to_end(&mut bytes));
         } else if let Ok(target) = path.read_link() {
             bytes.extend(target.as_os_str().as_encoded_bytes());
         }
-        tokens.extend(tokens_in(&String::from_utf8_lossy(&bytes)));
+        places.extend(tokens_in(&String::from_utf8_lossy(&bytes)).map(|it| (it, path.clone())));
     }
-    tokens
+    places
 }
 
 impl Snapshot {

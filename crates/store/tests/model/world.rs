@@ -16,7 +16,8 @@ use crate::commands::{self, Command, Outcome};
 use crate::faults::Fault;
 use crate::session::{Session, Stop};
 use crate::snapshot::{
-    CACHE, GRANT, Node, REPO, STATE, Snapshot, Tokens, WORK, ZONES, tokens_beneath, tokens_in,
+    CACHE, GRANT, Node, REPO, STATE, Snapshot, Tokens, WORK, ZONES, places_beneath, tokens_beneath,
+    tokens_in,
 };
 use writeward_policy::load::Site;
 use writeward_policy::policy::Policy;
@@ -95,6 +96,10 @@ pub struct World<'a> {
     outsiders: Tokens,
     /// What the outside writer removed, although a session may have made a copy.
     removed_outside: Tokens,
+    /// What a session moved or linked from anywhere but a cache.
+    moved: Tokens,
+    /// Where each of the owed tokens that are out of view was last found.
+    hiding_places: BTreeMap<u64, PathBuf>,
     /// What must still be somewhere, if only in the state directory.
     owed: Tokens,
     _site: Site,
@@ -173,6 +178,8 @@ impl<'a> World<'a> {
             next_token: 0,
             outsiders: Tokens::new(),
             removed_outside: Tokens::new(),
+            moved: Tokens::new(),
+            hiding_places: BTreeMap::new(),
             owed: Tokens::new(),
             _site: site,
         }
@@ -409,6 +416,11 @@ impl<'a> World<'a> {
         };
         round.has_link_from_cache |=
             matches!(&action, Action::Link(it, _) if it.starts_with(CACHE));
+        if let Action::Rename(..) | Action::Link(..) = action {
+            for end in action.paths().iter().filter(|it| !it.starts_with(CACHE)) {
+                self.moved.extend(self.trees.seen.within(end).tokens());
+            }
+        }
         // One session's mirror does not hear at once where another has put its open files.
         for (_, other) in sessions
             .iter_mut()
@@ -534,13 +546,14 @@ impl<'a> World<'a> {
         }
     }
 
-    fn assert_nothing_is_lost(&self) {
+    fn assert_nothing_is_lost(&mut self) {
         // The state directory is much larger than the trees, so it is searched last.
         let mut missing = &self.owed - &self.trees.tokens();
-        for top in [self.store.held_dir(), self.home.clone()] {
-            if !missing.is_empty() {
-                missing = &missing - &tokens_beneath(&top);
-            }
+        let is_in = |token: &u64, place: &PathBuf| tokens_beneath(place).contains(token);
+        missing.retain(|it| !self.hiding_places.get(it).is_some_and(|at| is_in(it, at)));
+        if !missing.is_empty() {
+            self.hiding_places = places_beneath(&self.home);
+            missing.retain(|it| !self.hiding_places.contains_key(it));
         }
         assert!(missing.is_empty(), "the home lost {missing:?}");
     }
@@ -679,6 +692,10 @@ impl<'a> World<'a> {
         let mut kept = &before.tokens() & &(&not_the_sessions - &self.removed_outside);
         // What the session had deleted by then is owed only while the real disk still has it.
         kept.extend(&before.real.tokens() & &then.real.tokens());
+        // What was only ever seen in a cache can be fetched again, and undo does not save it.
+        let elsewhere = before.seen.only(|name, _| !name.starts_with(CACHE));
+        let irreplaceable = &(&elsewhere.tokens() | &before.real.tokens()) | &self.moved;
+        kept = &kept & &irreplaceable;
         let mut found = self.trees.tokens();
         if undisturbed.is_none() {
             // What goes back into the layer may be superseded there, and `held` then lists it.
@@ -718,7 +735,12 @@ impl<'a> World<'a> {
         if outcome.is_complete() && outcome.steps > 0 && may_redo && self.rng.bool() {
             let (outcome, _) = self.run(&Command::Redo(record), false);
             if outcome.is_complete() {
-                self.trees.assert_same_in("", &before, "after redo");
+                for zone in [REPO, GRANT, STATE] {
+                    self.trees.assert_same_in(zone, &before, "after redo");
+                }
+                // Undo is not exact in a cache, so redo need only bring back its files.
+                let cached = before.seen.within(CACHE).tokens();
+                assert_has(&self.trees.seen.within(CACHE).tokens(), &cached, "redo");
             }
         }
     }

@@ -138,7 +138,7 @@ fn land_on_disk(
         }
         progress(done + 1, 2 * steps.len());
     }
-    engine.keep_unreturned_files(plan);
+    engine.stop_dependants(plan);
     let actions = engine.in_order(steps, &drafts);
     engine.perform_all(plan, &actions, &mut |done, all| {
         progress(all + done, 2 * all)
@@ -155,18 +155,35 @@ impl<'a> Engine<'a> {
         drafts.write(step, directory, is_removed, &mut self.syncer)
     }
 
-    /// A file that was only moved stays under its new name if it cannot get its old one back.
-    fn keep_unreturned_files(&mut self, plan: &'a Plan) {
-        let is_unreturned = |engine: &Self, step: &Delta| {
-            let returns = plan.returns.iter().filter(|it| it.from == step.path);
-            let mut origins = returns.map(|it| &it.to).chain(&step.source);
-            !step.is_dir_now() && origins.any(|it| engine.stopped.contains(it))
-        };
-        while !self.stopped.is_empty()
-            && let Some(step) =
-                (plan.steps.iter()).find(|it| !self.is_stopped(it) && is_unreturned(self, it))
-        {
-            self.stop(step, anyhow!(super::Clash::Stranded.reason()));
+    /// Stops each step that cannot be done without one that was stopped. So a file that was only
+    /// moved stays under its new name if it cannot get its old one back.
+    fn stop_dependants(&mut self, plan: &'a Plan) {
+        while !self.stopped.is_empty() {
+            let is_stopped = |step: &&Delta| self.is_stopped(step);
+            let (stopped, going): (Vec<_>, Vec<_>) = plan.steps.iter().partition(is_stopped);
+            let staying = stopped.iter().filter(|it| it.now.is_some());
+            let occupied = FxHashSet::from_iter(staying.filter_map(|it| it.path.parent()));
+            let missing = stopped.iter().filter(|it| !it.is_dir_now());
+            let missing = FxHashSet::from_iter(missing.map(|it| &*it.path));
+            let is_unreturned = |origin: &PathBuf| self.stopped.contains(origin);
+            let unreturned = plan.returns.iter().filter(|it| is_unreturned(&it.to));
+            let unreturned = FxHashSet::from_iter(unreturned.map(|it| &*it.from));
+            let reason = |step: &Delta| match step.is_dir_now() {
+                _ if step.path.parent().is_some_and(|it| missing.contains(it)) => {
+                    Some("its directory could not be made".to_owned())
+                }
+                true => (step.needs_removal() && occupied.contains(&*step.path))
+                    .then(|| "an entry in it could not be removed".to_owned()),
+                false => (unreturned.contains(&*step.path)
+                    || step.source.as_ref().is_some_and(is_unreturned))
+                .then(|| super::Clash::Stranded.reason()),
+            };
+            let dependants = going.into_iter().filter_map(|it| Some((it, reason(it)?)));
+            let dependants = Vec::from_iter(dependants);
+            if dependants.is_empty() {
+                return;
+            }
+            (dependants.into_iter()).for_each(|(step, reason)| self.stop(step, anyhow!(reason)));
         }
     }
 
@@ -236,7 +253,7 @@ impl<'a> Engine<'a> {
             }
             if start == 0 {
                 // Nothing has landed yet, so a file can still stay where it is.
-                self.keep_unreturned_files(plan);
+                self.stop_dependants(plan);
             }
             let synced = self.syncer.flush(&self.disk.journal);
             for index in batch {

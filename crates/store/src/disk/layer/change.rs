@@ -19,7 +19,7 @@ use crate::disk::Disk;
 use crate::disk::install::{duplicate, install};
 use crate::disk::perform::{check_may_change, perform, set};
 use writeward_gate::gate::{Attribute, Contents, Hold, NewMode, Operation, Permit};
-use writeward_policy::policy::Holding;
+use writeward_policy::policy::{Act, Holding};
 use writeward_sys::fs::{self, Kind, Stat};
 
 pub(super) struct Change<'a> {
@@ -107,6 +107,7 @@ impl<'a> Change<'a> {
         match (operation, seen_as) {
             (Operation::Mkdir { mode }, Visibility::Deleted) => {
                 // The real directory has stayed for the held files in it, and is to look new.
+                self.check_parent(path)?;
                 let chmod = Operation::Set(Attribute::Mode(mode.mode & !mode.umask & 0o1777));
                 self.lower().apply(&self.permit.step(path, chmod)?)?;
                 self.begin(path)?.turn_into_scaffold(path).map(|()| None)
@@ -213,7 +214,7 @@ impl<'a> Change<'a> {
             .map_err(|error| layer.unless_deleted(path, error))
     }
 
-    fn set_on_directory(&self, path: &Path, hold: Hold, attribute: Attribute) -> Result<()> {
+    pub fn set_on_directory(&self, path: &Path, hold: Hold, attribute: Attribute) -> Result<()> {
         let (layer, real) = (self.layer(path), self.lower().existing(path)?);
         let Some(real) = real.filter(Stat::is_dir) else {
             self.copy_up(path, hold, false)?;
@@ -232,7 +233,7 @@ impl<'a> Change<'a> {
                 editor.mark_directory(path, Form::Scaffold)?;
                 let note = Note {
                     mode: Some(mode & 0o7777),
-                    ..self.new_note(path, hold)?
+                    ..self.new_note(path, self.in_view(path, hold, Act::Modify))?
                 };
                 editor.set_note(path, Some(&note).filter(|_| note.mode != Some(real.mode)))
             }
@@ -378,8 +379,12 @@ impl<'a> Change<'a> {
             // Entries that this session cannot see stay in the directory.
             match self.lower().existing(path)?.filter(Stat::is_dir) {
                 Some(real) => {
-                    let (base, mode) = (None, Some(made.mode));
-                    let note = Note { base, mode, ..note };
+                    let note = Note {
+                        base: None,
+                        mode: Some(made.mode),
+                        implied: self.in_view(path, hold, Act::Modify).implied,
+                        ..note
+                    };
                     editor.set_note(path, Some(&note).filter(|_| made.mode != real.mode))?;
                     editor.mark_directory(path, Form::Scaffold)?;
                 }
@@ -439,6 +444,8 @@ impl<'a> Change<'a> {
     pub fn white_out(&self, path: &Path, hold: Hold) -> Result<()> {
         let real = self.lower().existing(path)?;
         let is_directory = real.is_some_and(|real| real.is_dir());
+        let directory = is_directory;
+        let hold = self.in_view(path, hold, Act::Remove { directory });
         let note = match (is_directory, real) {
             (true, Some(real)) => Note {
                 base: Some(Base::from_stat(&real)),
@@ -515,6 +522,13 @@ impl<'a> Change<'a> {
 
     pub fn scaffold_parent(&self, editor: &Editor, path: &Path) -> Result<()> {
         editor.scaffold(path.parent().ok_or(Errno::EBUSY)?)
+    }
+
+    /// The hold for an entry that stands for `act`. An operation is held as a whole, so `act` alone
+    /// might land, and the entry would then be out of view.
+    fn in_view(&self, path: &Path, hold: Hold, act: Act) -> Hold {
+        let implied = hold.implied || self.overlay.viewer.would_land(path, act);
+        Hold { implied, ..hold }
     }
 
     /// The note of a new entry at `path`, where the real disk has `real`.

@@ -11,10 +11,9 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 
+use super::Form;
 use super::change::Change;
 use super::store::{is_listable, set_mode};
-use super::visibility::Visibility;
-use super::{Form, Note};
 use crate::disk::Disk;
 use crate::disk::install::duplicate;
 use writeward_gate::gate::{Attribute, Contents, Hold, Holder, NewMode, Operation, Route};
@@ -50,11 +49,9 @@ impl Change<'_> {
             self.record_transfer(from, to)?;
         }
         let draft = || self.layer(to).draft();
-        // A write through a name in a cache is not saved, so it must not reach a file that is.
-        let policy = self.overlay.viewer.gate.policy();
-        let may_share = matches!(self.permit.operation(), Operation::Rename { .. })
-            || policy.journals_held(from).is_none()
-            || policy.journals_held(to).is_some();
+        let is_only_name =
+            matches!(self.permit.operation(), Operation::Rename { .. }) && !source.is_shared();
+        let may_share = is_only_name || !self.crosses_journal(from, to);
         let shared = self.unlisted_ends(from, to).filter(|_| may_share);
         match (shared, self.permit.hold(to)) {
             (Some((old, new)), _) => {
@@ -113,6 +110,13 @@ impl Change<'_> {
         unlisted(from).zip(unlisted(to)).filter(|_| is_one_layer)
     }
 
+    /// Whether changes are saved at one end only. The two must not share an inode, or a write
+    /// through the name in a cache would change a saved file unnoticed.
+    fn crosses_journal(&self, from: &Path, to: &Path) -> bool {
+        let policy = self.overlay.viewer.gate.policy();
+        policy.journals_held(from).is_some() != policy.journals_held(to).is_some()
+    }
+
     /// One rename does for what only the layer has, which is the usual case in a cache.
     /// Tells whether it did.
     fn move_within_layer(&self, from: &Path, to: &Path, mode: RenameMode) -> Result<bool> {
@@ -137,6 +141,7 @@ impl Change<'_> {
             editor.form(path, entry) != Form::Copy
                 || !matches!(editor.note(path), Ok(None))
                 || entry.is_dir() && !is_listable(entry)
+                || entry.is_shared() && self.crosses_journal(from, to)
         };
         if editor.any_beneath(from, is_described) || editor.any_beneath(to, is_described) {
             return Ok(false);
@@ -231,19 +236,14 @@ impl Change<'_> {
             if !self.permit.carries(&child, moved.kind) {
                 return Err(Errno::EBUSY);
             }
+            self.keep_returned_directory(&child)?;
             self.move_entry(&child, &moved, &to.join(name), true)?;
         }
-        match (hold, self.overlay.visibility(to)?) {
+        let mode = Attribute::Mode(moved.mode & 0o1777);
+        match hold {
             _ if moved.mode & 0o700 == 0o700 => Ok(()),
-            (None, _) => self.land_step(to, Operation::Set(Attribute::Mode(moved.mode & 0o1777))),
-            (_, Visibility::Held(_)) => self.begin(to)?.own_directory(to, moved.mode & 0o1777),
-            (Some(hold), _) => {
-                let editor = self.begin(to)?;
-                let note = editor.note(to).map_err(errno)?;
-                let mut note = note.unwrap_or_else(|| Note::new(hold.holding));
-                note.mode = Some(moved.mode & 0o1777);
-                editor.set_note(to, Some(&note))
-            }
+            None => self.land_step(to, Operation::Set(mode)),
+            Some(hold) => self.set_on_directory(to, hold, mode),
         }
     }
 

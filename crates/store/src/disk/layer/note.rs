@@ -17,6 +17,9 @@ use writeward_sys::text::Name;
 const SECOND: i64 = 1_000_000_000;
 /// A larger file is known by its times alone.
 const MAX_DIGESTED: u64 = 4 << 20;
+/// It begins the digest of a directory. Release 0.2.0 wrote none, and digested all of each entry's
+/// times, which also change when an entry is linked or a subdirectory is used.
+const TREE: &str = "tree:";
 
 /// An entry has a note if it covers a real one, or is protected. The rest of a cache has none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,7 +158,7 @@ impl Base {
     /// Known by its contents too, so that a file which is saved again unchanged still matches.
     pub fn with_digest(disk: &dyn Disk, path: &Path, real: &Stat) -> Base {
         Base {
-            digest: digest(disk, path, real).ok().flatten(),
+            digest: digest(disk, path, real, TREE).ok().flatten(),
             ..Base::from_stat(real)
         }
     }
@@ -173,10 +176,13 @@ impl Base {
 
     /// Whether `found` is known to have this entry's mode and contents, wherever it is.
     pub fn has_contents_of(&self, disk: &dyn Disk, path: &Path, found: &Stat) -> bool {
+        let Some(then) = &self.digest else {
+            return false;
+        };
+        let prefix = if then.starts_with(TREE) { TREE } else { "" };
         (self.stamp.kind, self.stamp.mode) == (found.kind, found.mode)
             && (found.is_dir() || self.stamp.size == found.size)
-            && self.digest.is_some()
-            && digest(disk, path, found).is_ok_and(|now| now == self.digest)
+            && digest(disk, path, found, prefix).is_ok_and(|now| now == self.digest)
     }
 
     pub fn has_digest(&self) -> bool {
@@ -184,7 +190,7 @@ impl Base {
     }
 }
 
-fn digest(disk: &dyn Disk, path: &Path, found: &Stat) -> Result<Option<String>> {
+fn digest(disk: &dyn Disk, path: &Path, found: &Stat, prefix: &str) -> Result<Option<String>> {
     let mut hash = sha1_smol::Sha1::new();
     match found.kind {
         Kind::File if found.size <= MAX_DIGESTED => {
@@ -202,11 +208,19 @@ fn digest(disk: &dyn Disk, path: &Path, found: &Stat) -> Result<Option<String>> 
                 names.sort_unstable();
                 for child in names.iter().map(|name| directory.join(name)) {
                     let stat = disk.stat(&child)?;
+                    let mut entry = Base::from_stat(&stat);
+                    if prefix == TREE {
+                        entry.stamp.ctime = 0;
+                        if stat.is_dir() {
+                            (entry.stamp.ino, entry.stamp.size, entry.stamp.mtime) = (0, 0, 0);
+                        }
+                    }
                     hash.update(child.as_os_str().as_bytes());
-                    hash.update(&serde_json::to_vec(&Base::from_stat(&stat)).unwrap_or_default());
+                    hash.update(&serde_json::to_vec(&entry).unwrap_or_default());
                     pending.extend(stat.is_dir().then_some(child));
                 }
             }
+            return Ok(Some(format!("{prefix}{}", hash.digest())));
         }
         _ => return Ok(None),
     }

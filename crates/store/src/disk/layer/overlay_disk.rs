@@ -239,15 +239,16 @@ impl Holder for Overlay {
             }
         }
         let real = || self.lower.existing(path).ok().flatten();
+        let implied = || layer.note(path).ok().flatten().filter(|it| it.implied);
         match self.visibility(path) {
             Ok(Visibility::Deleted) => {
                 real().is_some_and(|real| !(real.is_dir() && act == Act::PlaceDirectory))
             }
             Ok(Visibility::Held(held)) => {
-                real().is_some_and(|real| real.kind != held.kind)
-                    || layer
-                        .note(path)
-                        .is_ok_and(|it| it.is_some_and(|it| it.implied))
+                real().is_some_and(|real| real.kind != held.kind) || implied().is_some()
+            }
+            Ok(Visibility::Merged(_)) => {
+                act == Act::Modify && implied().is_some_and(|it| it.mode.is_some())
             }
             _ => false,
         }

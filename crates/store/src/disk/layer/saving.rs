@@ -8,15 +8,15 @@ use nix::Result;
 use nix::errno::Errno;
 use serde_json::json;
 
-use super::About;
 use super::change::Change;
 use super::visibility::Visibility;
+use super::{About, HeldLayer, HeldState};
 use crate::disk::Disk;
 use writeward_gate::audit::{Caller, Event};
 use writeward_gate::gate::{Meter, Operation};
 use writeward_gate::journal::{Crossing, HeldChange, Journal};
 use writeward_policy::policy::{Act, UndoScope};
-use writeward_sys::fs::{self, Identity, Stat};
+use writeward_sys::fs::{self, Identity, RenameMode, Stat};
 
 impl Change<'_> {
     /// It may copy a file, so the layer must not be locked.
@@ -24,16 +24,6 @@ impl Change<'_> {
         let Some((journal, scope)) = self.journal_for(path) else {
             return Ok(());
         };
-        if self
-            .overlay
-            .viewer
-            .gate
-            .policy()
-            .journals_held(path)
-            .is_none()
-        {
-            self.overlay.keep_saving(path);
-        }
         let (layer, hold) = (self.layer(path), self.permit.hold(path));
         let has_author = hold.is_none_or(|it| it.holding.is_listed());
         let author = has_author.then(|| layer.note(path).ok()??.author).flatten();
@@ -80,8 +70,12 @@ impl Change<'_> {
             self.save(from)?;
         }
         // A stage's layer begins with copies, and it is the original that undo must bring back.
-        let original = self.overlay.layers().find(|it| it.entry(from).is_ok());
-        let stored = original.filter(|_| is_held).map(|it| it.stored(from));
+        let has_file = |layer: &&HeldLayer| {
+            let state = HeldState::of(layer, from);
+            state.is_some_and(|it| it.file().is_some() && !it.is_superseded_at(from))
+        };
+        let original = || self.overlay.layers().find(has_file);
+        let stored = is_held.then(|| original().unwrap_or(self.layer(from)).stored(from));
         let crossing = Crossing {
             from,
             to,
@@ -140,34 +134,42 @@ impl Change<'_> {
 
     fn journal_for(&self, path: &Path) -> Option<(&Arc<Journal>, UndoScope)> {
         let gate = &self.overlay.viewer.gate;
-        let (journal, policy) = (gate.journal()?, gate.policy());
-        // A cache is not saved. But undo takes away what is moved out of one, so an entry that
-        // was there before must be able to go back.
-        let layer = self.layer(path);
-        let is_moving_out = || {
-            let Operation::Rename { to, .. } = self.permit.operation() else {
-                return false;
-            };
-            let is_older = || {
-                fs::birth_time(&layer.stored(path)).is_none_or(|born| born <= journal.last_mark())
-                    || self.lower().existing(path) != Ok(None)
-            };
-            let is_undone = policy.journals_held(to).is_some()
-                || self.overlay.saved_in_caches.read().contains(to);
-            path.starts_with(self.permit.path()) && is_undone && is_older()
+        let journal = gate.journal()?;
+        let of_cache = || (self.saves_in_cache(path, journal)).then_some(UndoScope::Losses);
+        Some((
+            journal,
+            gate.policy().journals_held(path).or_else(of_cache)?,
+        ))
+    }
+
+    /// A cache is not saved. But undo takes away what is moved out of one, so an entry that was
+    /// there before must be able to go back. And a file that was moved in may be the only copy.
+    fn saves_in_cache(&self, path: &Path, journal: &Journal) -> bool {
+        let is_saved = |path: &Path| self.overlay.saved_in_caches.read().contains(path);
+        if is_saved(path) {
+            return true;
+        }
+        let (layer, policy) = (self.layer(path), self.overlay.viewer.gate.policy());
+        let leaves = |from: &Path, to: &Path| {
+            path.starts_with(from)
+                && (policy.journals_held(to).is_some() || is_saved(to))
+                && (fs::birth_time(&layer.stored(path)).is_none_or(|it| it <= journal.last_mark())
+                    || self.lower().existing(path) != Ok(None))
         };
-        // A file that was moved into a cache may be the only copy.
-        let is_moved_in = || {
-            !matches!(
-                self.permit.operation(),
-                Operation::Create { .. } | Operation::Mkdir { .. }
-            ) && (layer.note(path)).is_ok_and(|it| it.is_some_and(|it| it.moved_in))
+        let was_moved_in = || (layer.note(path)).is_ok_and(|it| it.is_some_and(|it| it.moved_in));
+        let saves = match (self.permit.operation(), self.permit.path()) {
+            (Operation::Create { .. } | Operation::Mkdir { .. }, _) => false,
+            (Operation::Rename { to, mode }, from) => {
+                leaves(from, to)
+                    || mode == RenameMode::Exchange && leaves(to, from)
+                    || was_moved_in()
+            }
+            _ => was_moved_in(),
         };
-        let of_cache = || {
-            let is_saved = self.overlay.saved_in_caches.read().contains(path);
-            (is_saved || is_moving_out() || is_moved_in()).then_some(UndoScope::Losses)
-        };
-        Some((journal, policy.journals_held(path).or_else(of_cache)?))
+        if saves {
+            self.overlay.keep_saving(path);
+        }
+        saves
     }
 
     fn stored_unless_staged(&self, path: &Path) -> Option<PathBuf> {
