@@ -196,6 +196,8 @@ impl Home {
         let program = std::env::current_exe().context("cannot find writeward's own executable")?;
         let mut command = Command::new(&program);
         command.args(["run", "--quiet", holding, "--confine", mode.name()]);
+        // The proof is about the mode, whatever the system's policy opens.
+        command.args(["--hide-home", "--net", "auto"]);
         command.args(READABLE.iter().flat_map(|path| ["--read", path]));
         command
             .arg("--")

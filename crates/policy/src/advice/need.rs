@@ -140,7 +140,7 @@ fn stem_of_random_name(path: &Path) -> Option<PathBuf> {
     let files: Vec<PathBuf> = stems(path.file_name()?)
         .map(|stem| path.with_file_name(stem))
         .collect();
-    let existing = files.iter().find(|file| file.is_file());
+    let existing = (files.iter()).find(|file| file.symlink_metadata().is_ok_and(|it| !it.is_dir()));
     match suffix {
         _ if suffix.iter().all(u8::is_ascii_digit) => existing.cloned(),
         _ if looks_random(suffix) => existing.or(files.first()).cloned(),

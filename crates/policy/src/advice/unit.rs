@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::Adviser;
 use super::need::{Needs, lasting_pattern};
-use crate::load::discover_git_dirs;
 use crate::policy::scratch::before_random_end;
 use crate::policy::{Act, Presence};
 use crate::protect::start_up_names;
+use writeward_sys::fs::stat;
 
 /// Directories in the home that unrelated programs share.
 pub const SHARED: &[&str] = &[
@@ -102,9 +102,9 @@ impl Adviser<'_> {
     fn whole_tree(&self, refused: &Path) -> Option<Vec<PathBuf>> {
         let mut dirs = refused.ancestors().take_while(|dir| !self.is_too_wide(dir));
         dirs.find_map(|dir| {
-            let is_marked = || MARKERS.iter().any(|name| dir.join(name).exists());
+            let is_marked = || MARKERS.iter().any(|name| stat(&dir.join(name)).is_ok());
             let is_git_dir = dir.iter().any(|name| name == ".git");
-            match discover_git_dirs(dir).filter(|_| !is_git_dir) {
+            match self.policy.git_dirs_at(dir).filter(|_| !is_git_dir) {
                 // A linked worktree keeps its commits in another checkout.
                 Some(git) if git.points_back && !git.common.starts_with(dir) => {
                     Some(vec![dir.to_owned(), git.common])

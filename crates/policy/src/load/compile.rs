@@ -31,11 +31,10 @@ impl<'a> Compiler<'a> {
 
     /// A compiler for further clauses of a policy that may already be in use.
     pub fn extending(policy: &'a Policy, cwd: &'a Path) -> Self {
-        let mut compiler = Compiler::new(&policy.setup.places, cwd);
-        if let Some(mount) = &policy.own_mount {
-            compiler.resolver.assume_link(&mount.point, &mount.shows);
+        Compiler {
+            resolver: Resolver::around(policy),
+            ..Compiler::new(&policy.setup.places, cwd)
         }
-        compiler
     }
 
     /// Where the pattern of `item` applies. A bare name holds at any depth if it `floats`.

@@ -29,6 +29,11 @@ pub fn discover(dir: &Path) -> Option<GitDirs> {
 }
 
 impl Policy {
+    /// Like `discover`, for a thread that serves the session's mount and so must not enter it.
+    pub fn git_dirs_at(&self, dir: &Path) -> Option<GitDirs> {
+        discover_with(&mut Resolver::around(self), dir)
+    }
+
     /// Whether `path` lies in a working directory, or in a writable worktree of one.
     pub fn is_in_own_checkout(&self, path: &Path) -> bool {
         let is_own = |git: GitDirs| {
@@ -37,17 +42,18 @@ impl Policy {
         };
         self.is_working_state(path)
             || self.is_granted(path, Act::Modify)
-                && path.ancestors().find_map(discover).is_some_and(is_own)
+                && (path.ancestors().find_map(|it| self.git_dirs_at(it))).is_some_and(is_own)
     }
 }
 
 pub fn discover_with(resolver: &mut Resolver, dir: &Path) -> Option<GitDirs> {
     let dot_git = dir.join(".git");
-    let real = resolver.resolve(&dot_git).real;
+    let mut real_of = |name: &str| resolver.resolve(&dir.join(name)).real;
+    let real = real_of(".git");
     let private = match fs::metadata(&real) {
         Ok(entry) if entry.is_dir() => real,
         Ok(_) => follow(resolver, &dot_git, b"gitdir: ")?,
-        Err(_) if dir.join("HEAD").is_file() && dir.join("objects").is_dir() => dir.to_owned(),
+        Err(_) if real_of("HEAD").is_file() && real_of("objects").is_dir() => dir.to_owned(),
         Err(_) => return None,
     };
     let Some(common) = follow(resolver, &private.join("commondir"), b"") else {

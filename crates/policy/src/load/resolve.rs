@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use crate::glob;
+use crate::policy::Policy;
 use crate::policy::pattern::{Pattern, Segment};
 use crate::policy::symlinks::{self, Crossing, Resolved};
 
@@ -38,6 +39,16 @@ enum EntryKind {
 }
 
 impl Resolver {
+    /// It takes the session's own mount for a link to what that shows. A worker that entered the
+    /// mount could wait for itself.
+    pub fn around(policy: &Policy) -> Resolver {
+        let mut resolver = Resolver::default();
+        if let Some(mount) = &policy.own_mount {
+            resolver.assume_link(&mount.point, &mount.shows);
+        }
+        resolver
+    }
+
     pub fn resolve(&mut self, path: &Path) -> Resolved {
         // Only paths without symlinks are remembered, so a known parent leaves one name to look up.
         if let (Some(parent), Some(name)) = (path.parent(), path.file_name())

@@ -244,9 +244,9 @@ impl Acceptance {
         let places = Places::of(&record, &[]);
         let _exclusion = exclusion::take(&places, IfBusy::Wait)?;
         let is_accept = |it: &&Record| it.kind == sessions::Kind::Accept && it.repo == record.repo;
-        if let Some(last) = earlier.iter().rfind(is_accept) {
+        for accept in earlier.iter().filter(is_accept) {
             // An error is ignored here, since undo reports a damaged record.
-            let _ = engine::sweep(&last.journal_dir());
+            let _ = engine::sweep(&accept.journal_dir());
         }
         let journal = Arc::new(Journal::append_to(&record.journal_dir(), ACCEPT)?);
         std::fs::write(record.log_path(), "")?;

@@ -208,7 +208,8 @@ pub(super) fn plan_undo(
 /// Keeps each directory in which a held file stays, since that would else go out of view.
 pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, places: &Places) {
     keep_held_directories(plan, layer);
-    let replaced: FxHashSet<&Path> = plan.held.iter().map(|it| &*it.path).collect();
+    let replaced: FxHashMap<&Path, &HeldAction> =
+        plan.held.iter().map(|it| (&*it.path, &it.action)).collect();
     let holdings = Holdings {
         layer,
         lower: &Real::new(None),
@@ -216,10 +217,14 @@ pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, plac
     };
     let stays = |path: &Path, _: &Stat| {
         let is_in_view = |it: HeldItem| it.copy.is_some() && it.real.is_none() && !it.is_superseded;
-        !replaced.contains(path) && holdings.item(path, &[]).is_some_and(is_in_view)
+        !replaced.contains_key(path) && holdings.item(path, &[]).is_some_and(is_in_view)
     };
     let is_held_too = |path: &Path| {
-        !replaced.contains(path) && layer.about(path).is_some_and(|it| it.form == Form::Copy)
+        let form = match replaced.get(path) {
+            Some(HeldAction::Put { wanted, .. }) => wanted.as_ref().map(|it| it.about.form),
+            _ => layer.about(path).map(|it| it.form),
+        };
+        form == Some(Form::Copy)
     };
     let is_occupied = |step: &&Delta| {
         step.is_dir_now()

@@ -20,7 +20,8 @@ use crate::snapshot::{
     tokens_in,
 };
 use writeward_policy::load::Site;
-use writeward_policy::policy::Policy;
+use writeward_policy::policy::Outcome::Allow;
+use writeward_policy::policy::{Act, Policy};
 use writeward_store::changes::Clash;
 use writeward_store::disk::Real;
 use writeward_store::sessions::{Record, Store};
@@ -70,6 +71,8 @@ struct Round {
     has_link_from_cache: bool,
     /// The session ended by closing a directory to its owner, so nothing can be looked at.
     has_locked: bool,
+    /// A link that was held went out of view with its session, and the model cannot follow it.
+    has_hidden_link: bool,
 }
 
 pub struct World<'a> {
@@ -199,10 +202,14 @@ impl<'a> World<'a> {
                 was_killed: false,
                 has_link_from_cache: false,
                 has_locked: false,
+                has_hidden_link: false,
             };
             self.tell(format!("{round:?}"));
             let first_point = self.points.len();
             let last_seen = self.run_sessions(&mut round);
+            if round.has_hidden_link {
+                return;
+            }
             self.run_commands(round, first_point, &last_seen);
         }
     }
@@ -312,7 +319,18 @@ impl<'a> World<'a> {
         }
         self.look();
         if !round.is_staged {
-            self.trees.seen.assert_is(&last_seen, "the next session");
+            // The way to a held link stays protected until the session ends. A link that was held
+            // only for that is out of view then, like all that a session could really write.
+            let is_hidden = |name: &Path, node: &Node| {
+                let (act, path) = (Act::PlaceSpecial, self.home.join(name));
+                node.kind == Kind::Symlink
+                    && self.trees.seen.kind(name).is_none()
+                    && self.policy.foresee(&path, act).outcome == Allow
+            };
+            (self.owed).extend(last_seen.only(is_hidden).tokens());
+            let expected = last_seen.only(|name, node| !is_hidden(name, node));
+            self.trees.seen.assert_is(&expected, "the next session");
+            round.has_hidden_link = expected != last_seen;
         }
         self.assert_nothing_is_lost();
         last_seen
@@ -724,7 +742,12 @@ impl<'a> World<'a> {
             if outcome.is_complete() && !(outcome.is_partial && round.has_faults) {
                 self.trees.assert_same_in(REPO, &then, "after undo");
                 self.trees.assert_same_in(GRANT, &then, "after undo");
-                let state = then.seen.within(STATE).tokens();
+                // A program goes on with its state by pointing a link elsewhere, as with `latest`.
+                let is_repointed = |name: &Path, node: &Node| {
+                    node.kind == Kind::Symlink && self.trees.seen.kind(name) == Some(Kind::Symlink)
+                };
+                let state = then.seen.within(STATE);
+                let state = state.only(|name, node| !is_repointed(name, node)).tokens();
                 assert_has(&self.trees.seen.tokens(), &state, "the state, after undo,");
                 self.counts.exact_undos += 1;
             }
@@ -748,6 +771,11 @@ impl<'a> World<'a> {
     fn accept(&mut self, has_faults: bool) {
         let before = self.trees.clone();
         let (outcome, has_failed) = self.run(&Command::Accept, has_faults);
+        if has_failed && outcome.steps == 0 {
+            // It is the next accept with something to land that clears up after a failed one.
+            self.remove_temporary_files();
+            self.look();
+        }
         let mut found = self.trees.seen.tokens();
         if has_failed {
             // A directory that has lost some of its entries supersedes the file that is to replace it.

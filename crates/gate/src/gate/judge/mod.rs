@@ -179,7 +179,11 @@ impl<'p> Judge<'p, '_> {
         let verdict = self.verdict(act, path);
         let placement = match verdict.outcome {
             Outcome::Hold(holding) if self.survey.holder().is_some() => {
-                self.hold(path, Hold::as_judged(holding), (&verdict.rule.text).into());
+                // The rule may be one that only this session has, for a link that it once held.
+                let implied = holding == Holding::Protected
+                    && act == Act::PlaceSpecial
+                    && self.is_in_the_way(path, act);
+                self.hold(path, Hold { holding, implied }, (&verdict.rule.text).into());
                 Placement::Real
             }
             Outcome::Deny | Outcome::Hold(_) => {

@@ -168,3 +168,16 @@ fn a_loop_of_symlinks_never_leads_into_the_sessions_own_mount() {
         ["a", "~/mount/a"].map(|start| loaded.policy.resolve(&site.path(start), &loaded).real);
     assert_eq!(ends, [site.path("a"), site.path("~/mount")]);
 }
+
+#[test]
+fn a_bare_repo_is_recognised_without_entering_the_sessions_own_mount() {
+    let site = Site::new();
+    site.write("head", "");
+    site.write("bare/objects/pack", "");
+    site.link("bare/HEAD", "~/mount/head");
+    let mut policy = site.load("").policy;
+    assert!(policy.git_dirs_at(&site.path("bare")).is_none());
+    let (point, shows) = (site.path("~/mount"), site.repo.clone());
+    policy.own_mount = Some(OwnMount { point, shows }.into());
+    assert!(policy.git_dirs_at(&site.path("bare")).is_some());
+}

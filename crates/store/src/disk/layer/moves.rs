@@ -213,6 +213,7 @@ impl Change<'_> {
         let hold = self.permit.hold(to);
         // The empty directory that it replaces may have another mode.
         if (self.overlay.existing(to)?).is_some_and(|old| old.mode != open_mode) {
+            self.keep_returned_directory(to)?;
             self.remove(to, Operation::Rmdir)?;
         }
         if self.overlay.existing(to)?.is_none() {
