@@ -203,3 +203,21 @@ for n in range(500):
     world.sh("writeward undo").succeeds();
     assert!(!world.exists("d"));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn each_level_of_a_deep_held_tree_costs_the_same_number_of_system_calls() {
+    let calls = |depth: usize| {
+        let (world, tree) = (World::new(), format!(".devcontainer{}", "/d".repeat(depth)));
+        let agent = format!("mkdir -p {tree}; echo x >{tree}/f");
+        world.guarded("--hold", &agent).succeeds();
+        ["undo", "undo --redo", "accept --all", "undo", "drop --all"].map(|command| {
+            let traced = format!("strace -f -o ~/calls writeward {command} >&2; wc -l <~/calls");
+            let count = world.sh(&format!("set -e; {traced}")).succeeds().stdout;
+            count.trim().parse::<usize>().unwrap()
+        })
+    };
+    let (shallow, deep) = (calls(20), calls(80));
+    let is_linear = (shallow.iter().zip(deep)).all(|(shallow, deep)| deep < 4 * shallow);
+    assert!(is_linear, "{shallow:?} and {deep:?}");
+}

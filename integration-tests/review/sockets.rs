@@ -62,10 +62,12 @@ fn an_abstract_socket_is_closed_even_with_the_network_open() {
     let _server = listen(&world, &address);
     world.sh(&connect(&address)).prints("reached");
     let attempt = |options| world.guarded(options, &connect(&address));
+    attempt("").fails().stderr_has("Error");
     attempt("--net off").fails().stderr_has("Error");
     match landlock_version(&world) >= ABSTRACT_SOCKETS {
-        true => attempt("").fails().stderr_has("Error"),
-        false => attempt("").stderr_has("abstract Unix sockets (X11, some D-Bus) stay reachable"),
+        true => attempt("--net open").fails().stderr_has("Error"),
+        false => attempt("--net open")
+            .stderr_has("abstract Unix sockets (X11, some D-Bus) stay reachable"),
     };
 }
 

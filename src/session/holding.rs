@@ -4,6 +4,7 @@ mod running;
 mod temporary;
 mod tracked;
 
+use std::cell::LazyCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -222,10 +223,10 @@ impl HeldSurvey {
             }
         }
         survey.touched = overlay.touched();
+        let listed = LazyCell::new(|| Vec::from_iter(overlay.layers().flat_map(HeldLayer::listed)));
         survey.touched.retain(|(path, _)| {
-            let layer = overlay.layer_for(path);
             overlay.has_entries_under(path)
-                && is_worth_naming(layer, &policy, &layer.listed(), path)
+                && is_worth_naming(overlay.layer_for(path), &policy, &listed, path)
         });
         survey
     }

@@ -1,4 +1,7 @@
 //! How much of its quota a journal uses, and which saved build output goes to make room.
+//!
+//! `Quota` would not do here. It measures a directory, but an image that is a hard link to a file
+//! in use takes no room, and each eviction must count at once.
 
 use std::collections::VecDeque;
 

@@ -3,6 +3,7 @@
 //! Git rewrites such files whenever it switches or merges. Holding a version that the person already
 //! had would only leave git outside at odds with git inside, so a known one lands.
 
+use std::cell::LazyCell;
 use std::ffi::OsStr;
 use std::fs as files;
 use std::io::{self, Read};
@@ -112,9 +113,9 @@ impl KnownVersions {
     /// A repo's worktrees share their versions, so a path in one of them counts from its top.
     fn place(&self, path: &Path) -> PathBuf {
         let shared_git_dir = |dir: &Path| Some(discover_git_dirs(dir)?.common);
+        let own = LazyCell::new(|| shared_git_dir(&self.checkout));
         let is_worktree = |dir: &&Path| {
-            *dir == self.checkout
-                || shared_git_dir(dir).is_some_and(|it| Some(it) == shared_git_dir(&self.checkout))
+            *dir == self.checkout || shared_git_dir(dir).is_some_and(|it| Some(it) == *own)
         };
         let top = path.ancestors().skip(1).find(is_worktree);
         let name = top
@@ -167,12 +168,14 @@ impl KnownVersions {
                 let is_open = stored.is_some_and(|it| has_writers(it));
                 Some((item, version, is_open))
             };
+            let landing = KnownLanding { gate, holdings };
             match known() {
                 Some((_, _, true)) => unfinished.push(path),
                 Some((item, version, _)) if self.covers(&policy, &path, &version) => {
                     // A file that cannot land stays held, and is named with the others.
-                    let _ = KnownLanding { gate, holdings }.land(&item, &version);
+                    let _ = landing.land(&item, &version);
                 }
+                None => _ = landing.land_late_removal(&path),
                 _ => {}
             }
         }
@@ -226,20 +229,38 @@ impl KnownLanding<'_> {
             }
             None => {
                 self.perform(item, path, Operation::Unlink)?;
-                let is_emptied = |dir: &&Path| {
-                    layer
-                        .entry(dir)
-                        .is_ok_and(|it| layer.form(dir, &it) == Form::DeletedDirectory)
-                        && lower.names(dir).is_ok_and(|names| names.is_empty())
-                };
-                for dir in path.ancestors().skip(1).take_while(is_emptied) {
-                    self.perform(item, dir, Operation::Rmdir)?;
-                }
+                self.remove_emptied(item, path.ancestors().skip(1))?;
             }
         }
         // The entry stays, since a session may have it open, but it makes no difference any more.
         let base = (lower.existing(path)?).map(|real| Base::with_digest(lower, path, &real));
         Ok(editor.set_note(path, Some(&Note { base, ..note }))?)
+    }
+
+    /// Git removes a directory after its last file, whose removal may have landed by then.
+    fn land_late_removal(&self, path: &Path) -> Result<()> {
+        let layer = self.holdings.layer;
+        let item = self.holdings.item(path, &[]).filter(|it| it.copy.is_none());
+        let Some(item) = item.filter(|_| !layer.children(path).is_empty()) else {
+            return Ok(());
+        };
+        let (_paused, _editor) = (self.gate.pause(), layer.edit()?);
+        self.remove_emptied(&item, path.ancestors())
+    }
+
+    /// Removes `directories` for as long as they are empty and their removal is held.
+    fn remove_emptied<'p>(
+        &self,
+        item: &HeldItem,
+        directories: impl Iterator<Item = &'p Path>,
+    ) -> Result<()> {
+        let Holdings { layer, lower, .. } = self.holdings;
+        let is_emptied = |dir: &&Path| {
+            (layer.about(dir)).is_some_and(|it| it.form == Form::DeletedDirectory)
+                && lower.names(dir).is_ok_and(|names| names.is_empty())
+        };
+        let mut emptied = directories.take_while(is_emptied);
+        emptied.try_for_each(|dir| self.perform(item, dir, Operation::Rmdir))
     }
 
     fn make_parents(&self, item: &HeldItem) -> Result<()> {

@@ -33,6 +33,12 @@ const NOBODY: u32 = 65534;
 const MAX_FAILURES: usize = 100;
 const OPERATIONS: u64 = 3_000;
 
+/// Each of these once showed a fault of its own, which the default run is too short to reach.
+const RARE_SEEDS: &[u64] = &[
+    889, 1482, 1918, 2327, 2871, 3889, 5140, 5448, 5803, 5968, 7342, 7377, 7877, 8171, 8407, 9132,
+    9152, 9500, 10042, 10383, 31131,
+];
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
@@ -76,5 +82,13 @@ fn sessions_behave_like_a_plain_directory_and_nothing_is_lost() {
             counts.failed_calls > 0 && counts.exact_undos > 0,
             "{counts:#?}"
         );
+    }
+}
+
+#[test]
+fn the_seeds_that_reach_rare_cases_pass() {
+    give_up_privileges();
+    for &seed in RARE_SEEDS {
+        World::new(seed, &mut Counts::default()).play();
     }
 }

@@ -71,7 +71,7 @@ struct Round {
     has_link_from_cache: bool,
     /// The session ended by closing a directory to its owner, so nothing can be looked at.
     has_locked: bool,
-    /// A link that was held went out of view with its session, and the model cannot follow it.
+    /// A held link or FIFO went out of view with its session, and the model cannot follow it.
     has_hidden_link: bool,
 }
 
@@ -319,11 +319,11 @@ impl<'a> World<'a> {
         }
         self.look();
         if !round.is_staged {
-            // The way to a held link stays protected until the session ends. A link that was held
+            // The way to a held link stays protected until the session ends. A link or FIFO that was held
             // only for that is out of view then, like all that a session could really write.
             let is_hidden = |name: &Path, node: &Node| {
                 let (act, path) = (Act::PlaceSpecial, self.home.join(name));
-                node.kind == Kind::Symlink
+                matches!(node.kind, Kind::Symlink | Kind::Fifo)
                     && self.trees.seen.kind(name).is_none()
                     && self.policy.foresee(&path, act).outcome == Allow
             };

@@ -100,7 +100,8 @@ pub fn unlock_held(plan: &Plan, journal: &Journal, places: &Places) -> Result<bo
 
 /// Carries out the steps, but for those at whose path the real disk could not be changed.
 pub(super) fn change(plan: &Plan, layer: &HeldLayer, failed: &FxHashSet<&Path>) -> Vec<Failure> {
-    let editor = LayerEditor {
+    let mut editor = LayerEditor {
+        looked_into: FxHashSet::default(),
         layer,
         real: Real::new(None),
         landed: plan.steps.iter().map(|it| (&*it.path, it)).collect(),
@@ -139,10 +140,17 @@ struct LayerEditor<'a> {
     layer: &'a HeldLayer,
     real: Real,
     landed: FxHashMap<&'a Path, &'a Delta>,
+    /// The directories above the entries that have been put back.
+    looked_into: FxHashSet<&'a Path>,
 }
 
-impl LayerEditor<'_> {
-    fn put(&self, path: &Path, wanted: Option<&HeldState>, displaces: bool) -> io::Result<()> {
+impl<'a> LayerEditor<'a> {
+    fn put(
+        &mut self,
+        path: &'a Path,
+        wanted: Option<&HeldState>,
+        displaces: bool,
+    ) -> io::Result<()> {
         let note = wanted.and_then(|it| it.about.note.as_ref());
         let note = note.map(|note| self.over_restored_file(path, note));
         let now = HeldState::of(self.layer, path);
@@ -162,7 +170,9 @@ impl LayerEditor<'_> {
             return Ok(editor.add_superseded(path, note, entry)?);
         }
         if wanted.is_none_or(|it| it.about.form == Form::Copy) {
-            editor.look_into_deleted_above(path)?;
+            let is_new = |above: &&'a Path| self.looked_into.insert(*above);
+            let mut above = path.ancestors().skip(1).take_while(is_new);
+            above.try_for_each(|it| editor.look_into_if_deleted(it))?;
         }
         if displaces && !editor.entry(path).is_ok_and(|it| it.is_dir()) {
             editor.set_aside(path)?;

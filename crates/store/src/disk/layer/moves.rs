@@ -151,8 +151,11 @@ impl Change<'_> {
             editor.forget_about(to)?;
         }
         let (from, to) = (editor.stored(from), editor.stored(to));
-        fs::rename(fs::open_parent(&from)?, fs::open_parent(&to)?, mode)?;
-        Ok(true)
+        match fs::rename(fs::open_parent(&from)?, fs::open_parent(&to)?, mode) {
+            // The layer's directory may be read-only although the real one, which counts, is not.
+            Err(Errno::EACCES) => Ok(false),
+            renamed => renamed.map(|()| true),
+        }
     }
 
     /// Saves each of the layer's entries at or beneath `from`, as if it moved to `to` by itself.

@@ -330,21 +330,19 @@ impl Editor<'_> {
         files::rename(&**draft, saved_entry.entry()).map_err(errno)
     }
 
-    /// A cache's deleted directory hides all that is in it without a look. This ends that for those
-    /// above `path`, so that they come back with it.
-    pub fn look_into_deleted_above(&self, path: &Path) -> Result<()> {
-        for above in path.ancestors().skip(1) {
-            if let Some(About {
+    /// A cache's deleted directory hides all that is in it without a look. This ends that if `path`
+    /// is one, so that it comes back with an entry.
+    pub fn look_into_if_deleted(&self, path: &Path) -> Result<()> {
+        match self.about(path) {
+            Some(About {
                 form: Form::DeletedDirectory,
                 note: Some(note),
                 ..
-            }) = self.about(above)
-                && note.holding == Holding::Cache
-            {
-                self.set_note(above, Some(&Note { base: None, ..note }))?;
+            }) if note.holding == Holding::Cache => {
+                self.set_note(path, Some(&Note { base: None, ..note }))
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Makes the layer have `entry` at `path`, or nothing. A directory's entries have states of

@@ -54,6 +54,21 @@ fn a_known_version_lands_once_it_is_closed_and_can_be_undone() {
 }
 
 #[test]
+fn a_directory_goes_too_if_it_is_removed_after_its_last_file_has_landed() {
+    let case = case_that_has_had("known");
+    case.sh("mkdir .devcontainer");
+    let mut agent = case.start("");
+    let file = case.path(".vscode/tasks.json");
+    (agent.known()).record_accepted(&file, true, &mut Indexes::default());
+    agent.remove(".vscode/tasks.json").land_known();
+    assert!(!file.exists() && case.path(".vscode").exists());
+
+    agent.remove(".vscode").remove(".devcontainer").land_known();
+    assert!(!case.path(".vscode").exists());
+    assert_eq!(case.held(), [".devcontainer deleted"]);
+}
+
+#[test]
 fn other_bytes_another_name_and_a_new_right_to_run_stay_held() {
     let case = case_that_has_had("known");
     let mut agent = case.start("");
