@@ -26,7 +26,15 @@ const RETRY: Duration = Duration::from_millis(20);
 
 /// The locks of one run. The kernel releases them however the holder ends.
 pub struct Exclusion {
-    _locks: File,
+    locks: File,
+}
+
+impl Drop for Exclusion {
+    /// Closing would not do while a child that another thread is starting has the file open too.
+    fn drop(&mut self) {
+        let (mode, start, end) = (LockMode::Unlocked, 0, i64::MAX as u64);
+        let _ = lock::set(&self.locks, Range { mode, start, end });
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,5 +111,5 @@ fn try_take(path: &Path, own: &[PathBuf]) -> io::Result<Result<Exclusion, u32>> 
             }
         }
     }
-    Ok(Ok(Exclusion { _locks: file }))
+    Ok(Ok(Exclusion { locks: file }))
 }

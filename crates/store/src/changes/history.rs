@@ -452,7 +452,13 @@ impl History {
     /// Whether the held `state` would be in view at `path` after an undo, and not superseded. If the
     /// session has changed the real path too, undo takes that back first.
     pub fn would_show(&self, path: &Path, state: &HeldState) -> bool {
-        let is_real_restored = (self.path_histories.get(path)).is_some_and(|it| !it.is_void());
+        // A change whose end was not recorded may have left the file as it was.
+        let is_untouched = |first: Option<Stamp>| {
+            first.is_some_and(|it| it.kind != Kind::Directory)
+                && Stamp::of(path).is_ok_and(|now| Stamp::same(first, now))
+        };
+        let is_real_restored = (self.path_histories.get(path))
+            .is_some_and(|it| !it.is_void() && !is_untouched(it.origin.stamp));
         is_real_restored || !state.is_superseded_at(path)
     }
 

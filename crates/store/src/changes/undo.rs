@@ -110,10 +110,11 @@ fn deltas_to_undo(
             Difference::None
         };
         // A later session that was undone leaves a copy in the inode's place.
-        let left = path_history
-            .last
-            .filter(|_| path_history.unfinished.is_none());
-        let source = new.and_then(|it| path_history.source_of(left.unwrap_or(it.stamp).ino));
+        let source = new.and_then(|now| {
+            let arrived = path_history.unfinished.map(|_| now.stamp);
+            let mut files = arrived.into_iter().chain(path_history.last);
+            files.find_map(|it| path_history.source_of(it.ino))
+        });
         let state = PathState {
             work,
             difference,

@@ -184,7 +184,12 @@ impl<'a> LayerEditor<'a> {
     /// original must cover the copy, or it would count as superseded.
     fn over_restored_file(&self, path: &Path, note: &Note) -> Note {
         let is_back = |path: &Path, base: Option<&Base>| {
-            let wanted = self.landed.get(path).and_then(|it| it.wanted.as_ref());
+            // A directory that was there all along is still the one that the note describes.
+            let step = self
+                .landed
+                .get(path)
+                .filter(|it| !(it.is_dir_now() && it.wants_dir()));
+            let wanted = step.and_then(|it| it.wanted.as_ref());
             wanted.zip(base).is_some_and(|(it, Base { stamp, .. })| {
                 (stamp.ino, stamp.mode) == (it.stamp.ino, it.stamp.mode)
                     && (it.is_dir() || stamp.is_unwritten_in(&it.stamp))

@@ -360,11 +360,11 @@ impl Editor<'_> {
                     self.erase(path)?;
                     self.scaffold(path)?;
                 }
+                self.set_note(path, note)?;
                 match form {
-                    Form::Copy => self.own_directory(path, mode | 0o500)?,
-                    marker => self.mark_directory(path, marker)?,
+                    Form::Copy => self.own_directory(path, mode | 0o500),
+                    marker => self.mark_directory(path, marker),
                 }
-                self.set_note(path, note)
             }
             Some(NewEntry::Leaf(draft)) => {
                 if has_directory {
