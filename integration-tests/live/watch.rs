@@ -61,14 +61,16 @@ fn it_keeps_up_with_a_flood_a_tiny_window_and_a_suspended_session() {
     let world = World::new();
     let mut session = world.session("--ask README.md");
     let screen = Screen::open(&world);
-    world.flood_log(20_000);
+    // The question waits for only a minute, however slow the machine is.
+    let count = if is_emulated() { 1_000 } else { 20_000 };
+    world.flood_log(count);
     session.begin("echo x > README.md");
     screen.shows(" Question ");
     for (rows, columns) in [(1, 1), (3, 7), (36, 150)] {
         screen.resize(rows, columns);
         std::thread::sleep(std::time::Duration::from_millis(120));
     }
-    screen.shows("20000 refused");
+    screen.shows(&format!(" {count} refused"));
     screen.answer_with(" Question ", "y");
     session.end().succeeds();
 
