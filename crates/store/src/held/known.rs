@@ -240,8 +240,8 @@ impl KnownLanding<'_> {
     /// Git removes a directory after its last file, whose removal may have landed by then.
     fn land_late_removal(&self, path: &Path) -> Result<()> {
         let layer = self.holdings.layer;
-        let item = self.holdings.item(path, &[]).filter(|it| it.copy.is_none());
-        let Some(item) = item.filter(|_| !layer.children(path).is_empty()) else {
+        let is_late = self.is_emptied(path) && !layer.children(path).is_empty();
+        let Some(item) = is_late.then(|| self.holdings.item(path, &[])).flatten() else {
             return Ok(());
         };
         let (_paused, _editor) = (self.gate.pause(), layer.edit()?);
@@ -254,13 +254,14 @@ impl KnownLanding<'_> {
         item: &HeldItem,
         directories: impl Iterator<Item = &'p Path>,
     ) -> Result<()> {
-        let Holdings { layer, lower, .. } = self.holdings;
-        let is_emptied = |dir: &&Path| {
-            (layer.about(dir)).is_some_and(|it| it.form == Form::DeletedDirectory)
-                && lower.names(dir).is_ok_and(|names| names.is_empty())
-        };
-        let mut emptied = directories.take_while(is_emptied);
+        let mut emptied = directories.take_while(|dir| self.is_emptied(dir));
         emptied.try_for_each(|dir| self.perform(item, dir, Operation::Rmdir))
+    }
+
+    fn is_emptied(&self, dir: &Path) -> bool {
+        let Holdings { layer, lower, .. } = self.holdings;
+        (layer.about(dir)).is_some_and(|it| it.form == Form::DeletedDirectory)
+            && lower.names(dir).is_ok_and(|names| names.is_empty())
     }
 
     fn make_parents(&self, item: &HeldItem) -> Result<()> {

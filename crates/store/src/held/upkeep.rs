@@ -61,9 +61,7 @@ pub fn drop_items(holdings: &Holdings, items: &[HeldItem]) -> Result<()> {
 /// A directory stays as a scaffold, since a live session may be watching it.
 fn forget(editor: &Editor, path: &Path) -> io::Result<()> {
     Ok(match editor.entry(path) {
-        Ok(stat) if stat.is_dir() => {
-            (editor.mark_directory(path, Form::Scaffold)).and_then(|()| editor.set_note(path, None))
-        }
+        Ok(stat) if stat.is_dir() => editor.turn_into_scaffold(path),
         _ => editor.erase(path),
     }?)
 }

@@ -444,8 +444,11 @@ impl<'a> Change<'a> {
     pub fn white_out(&self, path: &Path, hold: Hold) -> Result<()> {
         let real = self.lower().existing(path)?;
         let is_directory = real.is_some_and(|real| real.is_dir());
-        let directory = is_directory;
-        let hold = self.in_view(path, hold, Act::Remove { directory });
+        // With nothing real to cover, no entry is left that would have to be in view.
+        let hold = real.map_or(hold, |real| {
+            let directory = real.is_dir();
+            self.in_view(path, hold, Act::Remove { directory })
+        });
         let note = match (is_directory, real) {
             (true, Some(real)) => Note {
                 base: Some(Base::from_stat(&real)),

@@ -350,10 +350,7 @@ impl Editor<'_> {
     pub fn restore(&self, path: &Path, note: Option<&Note>, entry: Option<NewEntry>) -> Result<()> {
         let has_directory = self.entry(path).is_ok_and(|now| now.is_dir());
         match entry {
-            None if has_directory => {
-                self.mark_directory(path, Form::Scaffold)?;
-                self.set_note(path, None)
-            }
+            None if has_directory => self.turn_into_scaffold(path),
             None => self.erase(path),
             Some(NewEntry::Directory(form, mode)) => {
                 if !has_directory {
