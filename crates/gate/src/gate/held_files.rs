@@ -2,12 +2,13 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
 use super::{Gate, Operation, Owner, Permit};
 use crate::audit::{Caller, Event, Op};
-use writeward_policy::policy::MAX_FACT_BYTES;
+use writeward_policy::policy::{MAX_FACT_BYTES, Policy};
 use writeward_sys::fs::{self, Kind};
 
 const KNOWN_RULE: &str = "a version of this tracked file that you have had before";
@@ -23,16 +24,25 @@ impl Gate {
             Ok(stat) if is_in_view() => match stat.kind {
                 Kind::Symlink => {
                     let target = fs::read_link(stored).ok();
-                    self.tighten(|it| it.through_link_to(path, Some(target.as_ref()?.as_ref())));
+                    self.tighten_for_hold(|it| {
+                        it.through_link_to(path, Some(target.as_ref()?.as_ref()))
+                    });
                 }
                 _ => {
                     let mut bytes = Vec::new();
                     let _ = fs::open_regular(stored).and_then(|mut it| it.read_to_end(&mut bytes));
-                    self.tighten(|it| it.with_git_config(path, &bytes));
+                    self.tighten_for_hold(|it| it.with_git_config(path, &bytes));
                 }
             },
             _ => {}
         }
+    }
+
+    fn tighten_for_hold(&self, tighter: impl Fn(&Policy) -> Option<Policy>) {
+        self.tighten(|policy| {
+            let remember = || Arc::new(policy.clone());
+            tighter(policy).inspect(|_| _ = self.policy_before_holds.get_or_init(remember))
+        });
     }
 
     /// A permit to land a held version that the person has had on the real disk before, as a change

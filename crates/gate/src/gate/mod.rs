@@ -23,8 +23,8 @@ mod tests;
 mod tickets;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 use parking_lot::{RwLock, RwLockWriteGuard};
@@ -53,6 +53,8 @@ pub use survey::{Holder, Survey};
 
 pub struct Gate {
     policy: RwLock<Arc<Policy>>,
+    /// The policy as it was before the first held link or git config tightened it.
+    policy_before_holds: OnceLock<Arc<Policy>>,
     /// Rises when the policy changes, so that open descriptors are judged again.
     revision: AtomicU64,
     observations: Observations,
@@ -78,6 +80,7 @@ impl Gate {
     pub fn new(policy: Policy, log: Arc<Log>, journal: Option<Arc<Journal>>) -> Self {
         let gate = Self {
             policy: RwLock::new(Arc::new(policy)),
+            policy_before_holds: OnceLock::new(),
             revision: AtomicU64::new(0),
             observations: Observations::default(),
             searched: Default::default(),
@@ -191,8 +194,9 @@ impl Gate {
         let beneath = survey.holder().map(|it| TreeFacts(it.beneath(), None));
         let tree = TreeFacts(survey, beneath.as_ref());
         let facts = SessionFacts::new(&tree, &self.observations);
+        let policies = (&*policy, self.policy_before_holds.get().map(Arc::as_ref));
         let allowed =
-            judge::judge(&policy, survey, &facts, &request).map_err(|error| match error {
+            judge::judge(policies, survey, &facts, &request).map_err(|error| match error {
                 JudgeError::Denied(denial) => {
                     self.ask_or_refuse_change(attempt, denial, request.who)
                 }

@@ -20,8 +20,7 @@ use crate::snapshot::{
     tokens_in,
 };
 use writeward_policy::load::Site;
-use writeward_policy::policy::Outcome::Allow;
-use writeward_policy::policy::{Act, Policy};
+use writeward_policy::policy::Policy;
 use writeward_store::changes::Clash;
 use writeward_store::disk::Real;
 use writeward_store::sessions::{Record, Store};
@@ -71,8 +70,6 @@ struct Round {
     has_link_from_cache: bool,
     /// The session ended by closing a directory to its owner, so nothing can be looked at.
     has_locked: bool,
-    /// A held link or FIFO went out of view with its session, and the model cannot follow it.
-    has_hidden_link: bool,
 }
 
 pub struct World<'a> {
@@ -117,6 +114,20 @@ impl Round {
 impl Trees {
     fn tokens(&self) -> Tokens {
         &self.real.tokens() | &self.seen.tokens()
+    }
+
+    /// A directory that shows only for what is held in it has no mode of its own to go back to.
+    fn with_implied_modes_of(mut self, later: &Trees) -> Trees {
+        let parents = BTreeSet::from_iter(later.seen.0.keys().filter_map(|it| it.parent()));
+        for (name, node) in &mut self.seen.0 {
+            if (node.kind, node.mode) == (Kind::Directory, 0o755)
+                && self.real.kind(name).is_none()
+                && parents.contains(&**name)
+            {
+                node.mode = later.seen.0[name].mode;
+            }
+        }
+        self
     }
 
     #[track_caller]
@@ -202,14 +213,10 @@ impl<'a> World<'a> {
                 was_killed: false,
                 has_link_from_cache: false,
                 has_locked: false,
-                has_hidden_link: false,
             };
             self.tell(format!("{round:?}"));
             let first_point = self.points.len();
             let last_seen = self.run_sessions(&mut round);
-            if round.has_hidden_link {
-                return;
-            }
             self.run_commands(round, first_point, &last_seen);
         }
     }
@@ -319,18 +326,7 @@ impl<'a> World<'a> {
         }
         self.look();
         if !round.is_staged {
-            // The way to a held link stays protected until the session ends. A link or FIFO that was held
-            // only for that is out of view then, like all that a session could really write.
-            let is_hidden = |name: &Path, node: &Node| {
-                let (act, path) = (Act::PlaceSpecial, self.home.join(name));
-                matches!(node.kind, Kind::Symlink | Kind::Fifo)
-                    && self.trees.seen.kind(name).is_none()
-                    && self.policy.foresee(&path, act).outcome == Allow
-            };
-            (self.owed).extend(last_seen.only(is_hidden).tokens());
-            let expected = last_seen.only(|name, node| !is_hidden(name, node));
-            self.trees.seen.assert_is(&expected, "the next session");
-            round.has_hidden_link = expected != last_seen;
+            self.trees.seen.assert_is(&last_seen, "the next session");
         }
         self.assert_nothing_is_lost();
         last_seen
@@ -758,6 +754,7 @@ impl<'a> World<'a> {
         if outcome.is_complete() && outcome.steps > 0 && may_redo && self.rng.bool() {
             let (outcome, _) = self.run(&Command::Redo(record), false);
             if outcome.is_complete() {
+                let before = before.with_implied_modes_of(&self.trees);
                 for zone in [REPO, GRANT, STATE] {
                     self.trees.assert_same_in(zone, &before, "after redo");
                 }

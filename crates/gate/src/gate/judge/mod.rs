@@ -53,13 +53,14 @@ impl Gate {
 }
 
 pub(super) fn judge<'p>(
-    policy: &'p Policy,
+    (policy, policy_before_holds): (&'p Policy, Option<&Policy>),
     survey: &dyn Survey,
     facts: &SessionFacts,
     request: &Request,
 ) -> Result<'p, Allowed<'p>> {
     let mut judge = Judge {
         policy,
+        policy_before_holds,
         survey,
         facts,
         rule: &SCRATCH_RULE,
@@ -92,6 +93,7 @@ pub(super) fn judge<'p>(
 
 struct Judge<'p, 's> {
     policy: &'p Policy,
+    policy_before_holds: Option<&'s Policy>,
     survey: &'s dyn Survey,
     facts: &'s SessionFacts<'s>,
     /// The rule that allowed the last path named.
@@ -179,10 +181,13 @@ impl<'p> Judge<'p, '_> {
         let verdict = self.verdict(act, path);
         let placement = match verdict.outcome {
             Outcome::Hold(holding) if self.survey.holder().is_some() => {
-                // The rule may be one that only this session has, for a link that it once held.
+                // A rule that follows from a held link is gone once that link is, but what it held
+                // must stay in view.
+                let allows =
+                    |it: &Policy| it.verdict(act, path, self.facts).outcome == Outcome::Allow;
                 let implied = holding == Holding::Protected
-                    && act == Act::PlaceSpecial
-                    && self.is_in_the_way(path, act);
+                    && (self.policy_before_holds.is_some_and(allows)
+                        || act == Act::PlaceSpecial && self.is_in_the_way(path, act));
                 self.hold(path, Hold { holding, implied }, (&verdict.rule.text).into());
                 Placement::Real
             }
