@@ -26,6 +26,22 @@ pub struct HeldPathHistory {
     /// Of the last change.
     pub time: i64,
     pub program: Option<Arc<Path>>,
+    /// If the origin is what another session left, the history up to that.
+    earlier: Option<Box<HeldPathHistory>>,
+}
+
+impl HeldPathHistory {
+    /// The history that counts while the layer has a version by `author`. One that `session` wrote
+    /// before the origin is there again only because the other session has been undone.
+    pub fn behind(&self, author: Option<&Author>, session: &str) -> &HeldPathHistory {
+        let is_older = |it: &Author| {
+            it.session == session && it.time.as_nanosecond() < i128::from(self.saved_at)
+        };
+        match &self.earlier {
+            Some(earlier) if author.is_some_and(is_older) => earlier.behind(author, session),
+            _ => self,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -124,8 +140,13 @@ impl HeldHistory {
         let is_interim = !is_writeward(program.as_deref())
             && (new_author.as_ref()).is_some_and(|it| it.session != self.session);
         known.extend(new_author);
-        if is_interim {
-            self.path_histories.remove(&path);
+        let earlier = is_interim.then(|| self.path_histories.remove(&path));
+        if let Some(own) = self
+            .path_histories
+            .get_mut(&path)
+            .filter(|it| it.earlier.is_some())
+        {
+            *own = own.behind(author, &self.session).clone();
         }
         let first = HeldPathHistory {
             // A scaffold stands for nothing, unless its note gives the real directory a mode.
@@ -136,6 +157,7 @@ impl HeldHistory {
             began_with_undo: is_undo(program.as_deref()),
             time,
             program: program.clone(),
+            earlier: earlier.flatten().map(Box::new),
         };
         let path_history = self.path_histories.entry(path).or_insert(first);
         (path_history.time, path_history.program) = (time, program);

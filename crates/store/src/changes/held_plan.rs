@@ -9,7 +9,7 @@ use super::delta::{HeldAction, HeldStep};
 use super::held_history::HeldPathHistory;
 use super::history::History;
 use super::outcome::is_in_scope;
-use super::path_history::{ACCEPT, is_undo};
+use super::path_history::{ACCEPT, UNDO, is_undo};
 use super::plan::Order;
 use super::{Clash, Delta, Places, Plan, Version};
 use crate::disk::Real;
@@ -157,6 +157,8 @@ pub(super) fn plan_undo(
         if order.redo && !path_history.began_with_undo || !selection.has(path) {
             continue;
         }
+        let author = layer.about(path).and_then(|it| it.note?.author);
+        let path_history = path_history.behind(author.as_ref(), &history.held.session);
         // What the person has dropped since stays dropped.
         let is_dropped = dropped
             .last_at(path)
@@ -167,6 +169,16 @@ pub(super) fn plan_undo(
         }
         let is_outside_tree = wanted.as_ref().is_some_and(|it| it.about.is_outside_tree);
         let now = HeldState::of(layer, path).filter(|_| !is_outside_tree);
+        // An earlier undo has brought the file back, though the real one may be a new copy by now.
+        let is_back = |(now, wanted): (&HeldState, &HeldState)| {
+            now.file().is_some() && now.looks_like(wanted) && history.would_show(path, now)
+        };
+        if !order.redo
+            && path_history.program.as_deref() == Some(Path::new(UNDO))
+            && now.as_ref().zip(wanted.as_ref()).is_some_and(is_back)
+        {
+            continue;
+        }
         let displaces =
             (now.as_ref()).is_some_and(|now| planner.is_foreign(path, now, Some(path_history)));
         let [new, old] = [&now, &wanted]

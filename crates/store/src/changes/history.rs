@@ -13,16 +13,14 @@ use super::carried::{self, MovedEntries};
 use super::held_history::HeldHistory;
 use super::lineage::{self, Lineage};
 use super::marks::{Mark, Since};
-use super::origins::{Origin, Origins};
+use super::origins::Origins;
 use super::path_history::{PathHistory, PreImage, Saved, is_undo, is_writeward};
 use super::places::Journals;
 use super::{Body, Version};
 use crate::disk::layer::HeldState;
 use crate::paths::Tops;
 use crate::sessions::Record;
-use writeward_gate::journal::{
-    self, Before, Check, Entry, Held, Image, Move, Stamp, Transfer, Transferred, image_path,
-};
+use writeward_gate::journal::{self, Before, Check, Entry, Held, Image, Move, Stamp, image_path};
 use writeward_policy::policy::UndoScope;
 use writeward_sys::fs::Kind;
 use writeward_sys::text::printable;
@@ -247,35 +245,6 @@ impl History {
         self.count_held(Some(&mark));
         self.time = mark.time().as_nanosecond() as i64;
         at_mark(self, marks.next().unwrap_or_default(), mark);
-    }
-
-    /// The file that is leaving a path, in the layer and on the real disk, unless the session made it.
-    fn origins_of(&self, transfer: &Transfer) -> [Option<Origin>; 2] {
-        let (from, since) = (&*transfer.from.0, self.origins.since);
-        let is_shared = |other: &History| {
-            other.held.path_histories.get(from).is_some_and(|theirs| {
-                theirs.saved_at < self.alive_until && theirs.time.max(other.alive_until) > since
-            })
-        };
-        let in_layer = |file: Transferred| {
-            let first = self
-                .held
-                .first_file(from, transfer.real.map(|it| it.edition));
-            let is_first = first.is_some_and(|it| it.stamp.ino == file.edition.0);
-            // A program's state has no author, so any session that used the path may have put it there.
-            let is_theirs =
-                !is_first && (file.born <= since || self.others.read().iter().any(is_shared));
-            let first = first.filter(|_| !is_theirs).cloned().map(Box::new);
-            (is_theirs || first.is_some()).then(|| Origin::Held(from.into(), file.edition, first))
-        };
-        let on_disk = |file: Transferred| match self.path_histories.contains_key(from) {
-            true => lineage::source(&self.path_histories, from).map(Origin::Saved),
-            false => (file.born <= since).then(|| Origin::Real(from.into(), file.edition)),
-        };
-        [
-            transfer.held.and_then(in_layer),
-            transfer.real.and_then(on_disk),
-        ]
     }
 
     /// Takes in what release 0.2.0 stored of held changes before `mark`.

@@ -163,9 +163,12 @@ impl<'a> LastCopies<'a> {
             Origin::Held(path, edition, first) => {
                 let after = seen(path, self.held_after(path, outlook).as_ref());
                 let after = after.filter(|_| self.has_directories_above(path, outlook));
+                // The session may have linked the file first, and edited it at its origin later.
+                let saved = self.history.held.first_file(path, None);
+                let saved = saved.filter(|it| it.stamp.edition() == *edition);
                 let is_back = after.is_some_and(|after| {
                     after.stamp.edition() == *edition
-                        || first.as_ref().is_some_and(|first| first.is_kept_in(&after))
+                        || (first.as_deref().or(saved)).is_some_and(|it| it.is_kept_in(&after))
                         || going.is_kept_in(&after)
                 });
                 match () {

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use super::Version;
+use super::history::History;
+use super::lineage;
 use super::path_history::Source;
-use writeward_gate::journal::{Edition, Transfer};
+use writeward_gate::journal::{Edition, Transfer, Transferred};
 
 /// Where a file was that the session did not make, before the session moved or linked it.
 #[derive(Clone)]
@@ -115,5 +117,36 @@ impl Origins {
         if let Some(former) = self.former.remove(path) {
             self.arrive(path, former, true);
         }
+    }
+}
+
+impl History {
+    /// The file that is leaving a path, in the layer and on the real disk, unless the session made it.
+    pub(super) fn origins_of(&self, transfer: &Transfer) -> [Option<Origin>; 2] {
+        let (from, since) = (&*transfer.from.0, self.origins.since);
+        let is_shared = |other: &History| {
+            other.held.path_histories.get(from).is_some_and(|theirs| {
+                theirs.saved_at < self.alive_until && theirs.time.max(other.alive_until) > since
+            })
+        };
+        let in_layer = |file: Transferred| {
+            let first = self
+                .held
+                .first_file(from, transfer.real.map(|it| it.edition));
+            let is_first = first.is_some_and(|it| it.stamp.ino == file.edition.0);
+            // A program's state has no author, so any session that used the path may have put it there.
+            let is_theirs =
+                !is_first && (file.born <= since || self.others.read().iter().any(is_shared));
+            let first = first.filter(|_| !is_theirs).cloned().map(Box::new);
+            (is_theirs || first.is_some()).then(|| Origin::Held(from.into(), file.edition, first))
+        };
+        let on_disk = |file: Transferred| match self.path_histories.contains_key(from) {
+            true => lineage::source(&self.path_histories, from).map(Origin::Saved),
+            false => (file.born <= since).then(|| Origin::Real(from.into(), file.edition)),
+        };
+        [
+            transfer.held.and_then(in_layer),
+            transfer.real.and_then(on_disk),
+        ]
     }
 }

@@ -36,7 +36,7 @@ const OPERATIONS: u64 = 3_000;
 /// Each of these once showed a fault of its own, which the default run is too short to reach.
 const RARE_SEEDS: &[u64] = &[
     889, 1482, 1918, 2327, 2871, 3889, 5140, 5448, 5803, 5968, 7342, 7377, 7877, 8171, 8407, 9132,
-    9152, 9500, 10042, 10383, 31131, 40634, 41593, 41677, 42066,
+    9152, 9500, 10042, 10383, 31131, 40634, 41593, 41677, 42066, 60083, 61226, 61951,
 ];
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -226,3 +226,45 @@ fn digest(disk: &dyn Disk, path: &Path, found: &Stat, prefix: &str) -> Result<Op
     }
     Ok(Some(hash.digest().to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::Real;
+
+    /// A base as release 0.2.0 wrote it, without the closing brace.
+    fn released_form(path: &Path, kind: &str) -> String {
+        let Stat {
+            mode,
+            size,
+            identity,
+            mtime,
+            ctime,
+            ..
+        } = fs::stat(path).unwrap();
+        format!(
+            r#"{{"kind":"{kind}","mode":{mode},"ino":{},"size":{size},"mtime":[{},{}],"ctime":[{},{}]"#,
+            identity.inode, mtime.seconds, mtime.nanos, ctime.seconds, ctime.nanos
+        )
+    }
+
+    #[test]
+    fn a_directorys_digest_from_0_2_0_matches_until_an_entry_changes() {
+        let dir = tempfile::tempdir().unwrap();
+        let top = &dir.path().canonicalize().unwrap();
+        let file = top.join("a");
+        std::fs::write(&file, "old").unwrap();
+        let digested = format!("{}{}}}", file.display(), released_form(&file, "file"));
+        let digest = sha1_smol::Sha1::from(digested).digest();
+        let stored = format!(
+            r#"{},"digest":"{digest}"}}"#,
+            released_form(top, "directory")
+        );
+        let base: Base = serde_json::from_str(&stored).unwrap();
+
+        let matches = || base.matches(&Real::new(None), top, &fs::stat(top).unwrap());
+        assert!(matches());
+        std::fs::write(&file, "newer").unwrap();
+        assert!(!matches());
+    }
+}

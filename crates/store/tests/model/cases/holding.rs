@@ -384,3 +384,38 @@ fn a_removed_directory_that_came_back_stays_when_its_new_entry_goes() {
         assert!(case.start("").names(".").contains(&"work".to_owned()));
     }
 }
+
+#[test]
+fn what_was_held_for_a_links_sake_stays_in_view_without_that_link() {
+    let case = Case::new();
+    case.write("rc", "real");
+    case.session(|agent| {
+        agent
+            .symlink(".envrc", "rc")
+            .write("rc", "held")
+            .remove(".envrc");
+    });
+    assert_eq!([case.read("rc"), case.seen("rc")], ["real", "held"]);
+
+    assert_none(case.accept("rc", false).1);
+    case.session(|agent| _ = agent.write("rc", "later"));
+    assert_eq!(case.read("rc"), "later");
+}
+
+#[test]
+fn undoing_two_sessions_that_took_turns_at_a_held_file_restores_its_first_text() {
+    let case = Case::new();
+    case.session(|agent| _ = agent.write(".envrc", "first"));
+    let (mut one, mut other) = (case.start(""), case.start(""));
+    one.write(".envrc", "one's");
+    other.write(".envrc", "the other's");
+    one.remove(".envrc");
+    let (one, other) = (one.finish(), other.finish());
+
+    assert_none(case.undo(&other, ALL));
+    assert_eq!(case.seen(".envrc"), "one's");
+    for _ in 0..2 {
+        assert_none(case.undo(&one, ALL));
+        assert_eq!(case.seen(".envrc"), "first");
+    }
+}
