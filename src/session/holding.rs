@@ -243,12 +243,7 @@ impl HeldSurvey {
             }
         };
         for layer in overlay.layers() {
-            let holdings = Holdings {
-                layer,
-                lower: overlay.lower(),
-                checkout: None,
-            };
-            upkeep::tidy(&holdings, own(layer));
+            upkeep::tidy_after(overlay, layer, own(layer));
             layer.quota.settle();
             layer.mark_used();
         }

@@ -123,7 +123,8 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
         // An object's name fixes its contents, so whichever copy is there will do.
         if path_history.is_some_and(is_applied)
-            || is_untouched(entry.base, wanted.as_ref())
+            || entry.origin.as_ref().is_none_or(|it| *it == entry.path)
+                && is_untouched(entry.base, wanted.as_ref())
             || (now.is_some() && git::directory_of(&entry.path, places).is_some_and(is_object))
         {
             return Ok(None);

@@ -151,6 +151,10 @@ pub(super) fn plan_undo(
         landing: plan.steps.iter().map(|it| &*it.path).collect(),
     };
     let is_left: FxHashSet<&Path> = plan.left.iter().map(|it| &*it.path).collect();
+    // Nothing could be seen beneath a real file that is to stay in a directory's place.
+    let is_in_the_way = |it: &&Delta| it.wants_dir() && it.needs_removal();
+    let staying_files = plan.left.iter().filter(is_in_the_way);
+    let staying_files: FxHashSet<&Path> = staying_files.map(|it| &*it.path).collect();
     let selection = Selection::of(order.selection);
     let (dropped, mut left) = (layer.drops()?, Vec::new());
     for (path, path_history) in &history.held.path_histories {
@@ -164,7 +168,10 @@ pub(super) fn plan_undo(
             .last_at(path)
             .is_some_and(|it| it > path_history.saved_at);
         let wanted = path_history.origin.clone().filter(|_| !is_dropped);
-        if planner.has(path, wanted.as_ref()) || is_left.contains(&**path) {
+        if planner.has(path, wanted.as_ref())
+            || is_left.contains(&**path)
+            || wanted.is_some() && path.ancestors().any(|it| staying_files.contains(it))
+        {
             continue;
         }
         let is_outside_tree = wanted.as_ref().is_some_and(|it| it.about.is_outside_tree);
@@ -231,17 +238,18 @@ pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, plac
         let is_in_view = |it: HeldItem| it.copy.is_some() && it.real.is_none() && !it.is_superseded;
         !replaced.contains_key(path) && holdings.item(path, &[]).is_some_and(is_in_view)
     };
-    let is_held_too = |path: &Path| {
+    let stays_in_view = |path: &Path| {
         let form = match replaced.get(path) {
             Some(HeldAction::Put { wanted, .. }) => wanted.as_ref().map(|it| it.about.form),
             _ => layer.about(path).map(|it| it.form),
         };
-        form == Some(Form::Copy)
+        // Outside the repo, a held file shows its directories whether or not they are real.
+        form == Some(Form::Copy) || !path.starts_with(layer.repo())
     };
     let is_occupied = |step: &&Delta| {
         step.is_dir_now()
             && step.needs_removal()
-            && !(step.wanted.is_none() && is_held_too(&step.path))
+            && !(step.wanted.is_none() && stays_in_view(&step.path))
             && (layer.children(&step.path).iter()).any(|child| layer.any_beneath(child, stays))
     };
     let occupied = plan.steps.iter().filter(is_occupied);
@@ -287,8 +295,10 @@ pub(super) fn plan_apply(
     let selection = Selection::of(selection);
     let step = |path: &PathBuf| {
         let wanted = HeldState::of(&staged, path).filter(|it| it.about.note.is_some());
-        let displaces =
-            HeldState::of(&layer, path).is_some_and(|now| planner.is_foreign(path, &now, None));
+        let displaces = HeldState::of(&layer, path).is_some_and(|now| {
+            planner.is_foreign(path, &now, None)
+                || now.version.is_dir() && now.is_superseded_at(path)
+        });
         (selection.has(path) && !planner.has(path, wanted.as_ref())).then(|| HeldStep {
             path: path.clone(),
             action: HeldAction::Put { wanted, displaces },

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 use super::{HeldItem, Holdings, links};
-use crate::disk::layer::{Editor, EntryDraft, Form, SavedEntry};
+use crate::disk::layer::{Editor, EntryDraft, Form, HeldLayer, Overlay, SavedEntry};
 use crate::paths::with_ancestors;
 use writeward_policy::policy::Holding;
 use writeward_sys::text::printable;
@@ -90,6 +90,18 @@ pub fn tidy(holdings: &Holdings, paths: Vec<PathBuf>) {
             }
         }
     });
+}
+
+/// Like `tidy`, for one of the layers of a session that has ended.
+pub fn tidy_after(overlay: &Overlay, layer: &HeldLayer, mut paths: Vec<PathBuf>) {
+    // Beneath a stage, the repo's layer would be judged by files that are not on the real disk.
+    paths.retain(|path| std::ptr::eq(overlay.layer_for(path), layer));
+    let holdings = Holdings {
+        layer,
+        lower: overlay.lower(),
+        checkout: None,
+    };
+    tidy(&holdings, paths);
 }
 
 /// Like `tidy`, for the whole layer. It also measures the layer afresh.

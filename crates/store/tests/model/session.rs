@@ -20,7 +20,7 @@ use writeward_store::changes::start_journal;
 use writeward_store::disk::layer::{HeldLayer, Overlay, Viewer};
 use writeward_store::disk::stage::Stage;
 use writeward_store::disk::{Disk, Real, View, Writer};
-use writeward_store::held::{Holdings, temporary, upkeep};
+use writeward_store::held::{temporary, upkeep};
 use writeward_store::sessions::{Kind, Record, SessionLock, Store};
 use writeward_sys::clock::now;
 use writeward_sys::fs::{self, Identity, RenameMode};
@@ -129,12 +129,11 @@ impl Session {
             writeward_store::changes::tidy(&self.record.journal_dir()).unwrap();
         }
         for layer in self.overlay.layers() {
-            let holdings = Holdings {
-                layer,
-                lower: self.overlay.lower(),
-                checkout: None,
+            let paths = match self.record.staged {
+                true => layer.listed(),
+                false => self.overlay.written(),
             };
-            upkeep::tidy(&holdings, self.overlay.written());
+            upkeep::tidy_after(&self.overlay, layer, paths);
         }
     }
 

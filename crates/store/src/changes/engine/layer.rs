@@ -110,16 +110,20 @@ pub(super) fn change(plan: &Plan, layer: &HeldLayer, failed: &FxHashSet<&Path>) 
     let mut failures = Vec::new();
     let mut note = |path: &Path, done: io::Result<()>| {
         let error = done.context("cannot change the held layer").err();
-        let path = path.to_owned();
+        let (path, has_failed) = (path.to_owned(), error.is_some());
         failures.extend(error.map(|error| Failure { path, error }));
+        has_failed
     };
+    let mut unplaced = FxHashSet::default();
     for HeldStep { path, action } in steps() {
-        if let HeldAction::Put { wanted, displaces } = action {
-            note(path, editor.put(path, wanted.as_ref(), *displaces));
+        if let HeldAction::Put { wanted, displaces } = action
+            && note(path, editor.put(path, wanted.as_ref(), *displaces))
+        {
+            unplaced.insert(path);
         }
     }
     // Entries go first: a directory may become read-only, and a database needs its side files.
-    for HeldStep { path, action } in steps().rev() {
+    for HeldStep { path, action } in steps().rev().filter(|it| !unplaced.contains(&it.path)) {
         let done = match action {
             HeldAction::Release {
                 saved_entry: Some(saved_entry),
@@ -154,6 +158,9 @@ impl<'a> LayerEditor<'a> {
         let note = wanted.and_then(|it| it.about.note.as_ref());
         let note = note.map(|note| self.over_restored_file(path, note));
         let now = HeldState::of(self.layer, path);
+        // A directory's entries have steps of their own, unless a real file has superseded them.
+        let is_replaced = |now: &HeldState| !now.version.is_dir() || now.is_superseded_at(path);
+        let sets_aside = displaces && now.as_ref().is_some_and(is_replaced);
         if let Some((now, wanted)) = now.zip(wanted).filter(|_| !displaces)
             && !wanted.about.is_outside_tree
             && !now.version.is_dir()
@@ -174,7 +181,7 @@ impl<'a> LayerEditor<'a> {
             let mut above = path.ancestors().skip(1).take_while(is_new);
             above.try_for_each(|it| editor.look_into_if_deleted(it))?;
         }
-        if displaces && !editor.entry(path).is_ok_and(|it| it.is_dir()) {
+        if sets_aside {
             editor.set_aside(path)?;
         }
         Ok(editor.restore(path, note.as_ref(), entry)?)

@@ -114,6 +114,7 @@ impl<'a> Change<'a> {
             }
             (Operation::Rmdir, Visibility::Held(seen) | Visibility::Merged(seen)) => {
                 self.check_removable(path, &seen, true)?;
+                self.check_parent(path)?;
                 match self.lower().apply(permit) {
                     Ok(_) | Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::EEXIST) => {}
                     Err(error) => return Err(error),
@@ -130,6 +131,7 @@ impl<'a> Change<'a> {
                 Operation::Unlink | Operation::Install { replace: true, .. },
                 Visibility::Held(seen),
             ) if !seen.is_dir() => {
+                self.check_parent(path)?;
                 self.make_parent_real(path)?;
                 match self.lower().apply(permit) {
                     Ok(_) | Err(Errno::ENOENT) => self.begin(path)?.erase(path).map(|()| None),
