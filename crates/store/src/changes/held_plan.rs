@@ -122,6 +122,17 @@ impl Planner<'_> {
         now.file().is_some() && self.history.others.read().iter().any(has_changed)
     }
 
+    /// Whether the layer has a file beneath `directory` that is neither this session's nor a cache.
+    fn has_foreign_work(&self, directory: &Path) -> bool {
+        self.layer.any_beneath(directory, |path, entry| {
+            !entry.is_dir()
+                && !self.history.held.path_histories.contains_key(path)
+                && self.layer.about(path).is_some_and(|it| {
+                    it.form == Form::Copy && !self.layer.is_cache(path, it.note.as_ref())
+                })
+        })
+    }
+
     fn is_open_database(&self, path: &Path) -> bool {
         let head = self.layer.database_of(path);
         let head = head.as_deref().unwrap_or(path);
@@ -186,10 +197,14 @@ pub(super) fn plan_undo(
         {
             continue;
         }
-        let displaces =
-            (now.as_ref()).is_some_and(|now| planner.is_foreign(path, now, Some(path_history)));
         let [new, old] = [&now, &wanted]
             .map(|it| seen(path, it.as_ref().filter(|it| history.would_show(path, it))));
+        let replaces_directory = new.as_ref().is_some_and(Version::is_dir)
+            && old.as_ref().is_some_and(|it| !it.is_dir());
+        let displaces = now.as_ref().is_some_and(|now| {
+            planner.is_foreign(path, now, Some(path_history))
+                || replaces_directory && planner.has_foreign_work(path)
+        });
         let is_blocked =
             wanted.is_some() && !is_outside_tree && planner.is_beneath_leaf(path, &plan.held);
         // Other sessions write to state and caches too, and what they have put there stays.

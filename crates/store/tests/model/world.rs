@@ -729,6 +729,8 @@ impl<'a> World<'a> {
                 Clash::LastCopy => round.has_link_from_cache || round.has_faults,
                 // The record of a change's end failed, and the journal's clock is seconds behind.
                 Clash::Changed { .. } => round.has_faults,
+                // The same, for a file that took a directory's place.
+                Clash::Orphaned => round.has_faults && outcome.is_partial,
                 _ => false,
             };
             assert!(

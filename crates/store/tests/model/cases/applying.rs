@@ -144,3 +144,30 @@ fn a_staged_directory_counts_its_subdirectories_or_says_that_it_does_not() {
         assert!(links == 1 || links == 6, "{links}");
     }
 }
+
+#[test]
+fn a_file_moved_over_one_of_the_same_size_and_time_conflicts_with_an_outside_edit() {
+    let case = Case::new();
+    case.sh("printf one > a; printf two > b; touch -r a b");
+    let mut agent = case.start_staged();
+    agent.rename("a", "b");
+    let places = agent.finish();
+    case.write("b", "mine");
+
+    assert_eq!(case.apply(&places, &[], false), ["b: Changed"]);
+    assert_none(case.apply(&places, &[], true));
+    assert_eq!([case.read("a"), case.read("b")], ["missing", "one"]);
+}
+
+#[test]
+fn a_stage_that_is_never_applied_leaves_the_repos_layer_as_it_was() {
+    let case = Case::new();
+    case.write("sub/.envrc", "real");
+    case.session(|agent| _ = agent.remove("sub/.envrc"));
+    let mut agent = case.start_staged();
+    agent.remove("sub");
+    agent.finish();
+
+    assert_eq!(case.held(), ["sub/.envrc deleted"]);
+    assert_eq!(case.seen("sub/.envrc"), "missing");
+}
