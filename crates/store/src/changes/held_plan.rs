@@ -15,7 +15,7 @@ use super::{Clash, Delta, Places, Plan, Version};
 use crate::disk::Real;
 use crate::disk::layer::{Form, HeldLayer, HeldState, SavedEntry};
 use crate::held::{HeldItem, Holdings};
-use crate::paths::Selection;
+use crate::paths::{Selection, Tops, with_ancestors};
 use writeward_gate::journal::REMINDER;
 use writeward_policy::policy::UndoScope;
 use writeward_sys::fs::{Kind, Stat};
@@ -113,11 +113,14 @@ impl Planner<'_> {
     /// program's state has no author to tell by.
     fn is_shared(&self, path: &Path, now: &HeldState, own: &HeldPathHistory) -> bool {
         let has_changed = |other: &History| {
-            other.held.path_histories.get(path).is_some_and(|theirs| {
-                let came_later_and_left = theirs.saved_at > own.saved_at
-                    && theirs.origin.as_ref().is_some_and(|it| it.looks_like(now));
-                theirs.time.max(other.alive_until) > own.saved_at && !came_later_and_left
-            })
+            let Some(theirs) = other.held.path_histories.get(path) else {
+                // A cache is not saved, but a file that came into it from elsewhere is on record.
+                return !other.origins.at(path).is_empty()
+                    && other.origins.since.max(other.alive_until) > own.saved_at;
+            };
+            let came_later_and_left = theirs.saved_at > own.saved_at
+                && theirs.origin.as_ref().is_some_and(|it| it.looks_like(now));
+            theirs.time.max(other.alive_until) > own.saved_at && !came_later_and_left
         };
         now.file().is_some() && self.history.others.read().iter().any(has_changed)
     }
@@ -242,6 +245,7 @@ pub(super) fn plan_undo(
 /// Keeps each directory in which a held file stays, since that would else go out of view.
 pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, places: &Places) {
     keep_held_directories(plan, layer);
+    keep_directories_of_conflicts(plan, layer, places);
     let replaced: FxHashMap<&Path, &HeldAction> =
         plan.held.iter().map(|it| (&*it.path, &it.action)).collect();
     let holdings = Holdings {
@@ -271,6 +275,34 @@ pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, plac
     let clashes = FxHashMap::from_iter(occupied.map(|it| (it.path.clone(), Clash::Occupied)));
     if !clashes.is_empty() {
         plan.give_up(clashes, places);
+    }
+}
+
+/// Gives up each step that would put a file in the place of a directory with a held file that is left.
+fn keep_directories_of_conflicts(plan: &mut Plan, layer: &HeldLayer, places: &Places) {
+    let is_in_view = |path: &&Path| {
+        HeldState::of(layer, path)
+            .is_some_and(|it| it.file().is_some() && !it.is_superseded_at(path))
+    };
+    let left = plan.left.iter().map(|it| &*it.path).filter(is_in_view);
+    let needed = with_ancestors(left.filter_map(Path::parent));
+    let is_file = |version: Option<&Version>| version.is_some_and(|it| !it.is_dir());
+    let real = plan.steps.iter().filter(|it| is_file(it.wanted.as_ref()));
+    let held =
+        (plan.held.iter().filter(|it| needed.contains(&*it.path))).filter(|step| {
+            match &step.action {
+                HeldAction::Put {
+                    wanted: Some(wanted),
+                    ..
+                } => !wanted.version.is_dir(),
+                _ => is_file(seen(&step.path, None).as_ref()),
+            }
+        });
+    let paths = real.map(|it| &it.path).chain(held.map(|it| &it.path));
+    let occupied = paths.filter(|path| needed.contains(path.as_path()));
+    let clashes = FxHashMap::from_iter(occupied.map(|it| (it.clone(), Clash::Occupied)));
+    if !clashes.is_empty() {
+        plan.give_up_with_held(clashes, places);
     }
 }
 
@@ -308,16 +340,23 @@ pub(super) fn plan_apply(
         landing: landing.iter().map(|it| &*it.path).collect(),
     };
     let selection = Selection::of(selection);
-    let step = |path: &PathBuf| {
+    let (mut steps, mut emptied) = (Vec::new(), Tops::default());
+    for path in history.held.staged.iter().filter(|it| selection.has(it)) {
         let wanted = HeldState::of(&staged, path).filter(|it| it.about.note.is_some());
-        let displaces = HeldState::of(&layer, path).is_some_and(|now| {
-            planner.is_foreign(path, &now, None)
-                || now.version.is_dir() && now.is_superseded_at(path)
+        if !emptied.cover(path) && planner.has(path, wanted.as_ref()) {
+            continue;
+        }
+        let now = HeldState::of(&layer, path);
+        // The entries of a superseded directory must not come into view with a new one.
+        let empties = (now.as_ref().zip(wanted.as_ref())).is_some_and(|(now, wanted)| {
+            now.version.is_dir() && now.is_superseded_at(path) && !wanted.is_superseded_at(path)
         });
-        (selection.has(path) && !planner.has(path, wanted.as_ref())).then(|| HeldStep {
-            path: path.clone(),
-            action: HeldAction::Put { wanted, displaces },
-        })
-    };
-    Ok(history.held.staged.iter().filter_map(step).collect())
+        if empties {
+            emptied.add(path);
+        }
+        let displaces = empties || now.is_some_and(|now| planner.is_foreign(path, &now, None));
+        let (path, action) = (path.clone(), HeldAction::Put { wanted, displaces });
+        steps.push(HeldStep { path, action });
+    }
+    Ok(steps)
 }

@@ -105,20 +105,8 @@ impl<'a> LastCopies<'a> {
                 plan.returns = returns;
                 return;
             }
-            held.retain(|path, _| !real.contains_key(path));
-            // The real file and the layer's entry at one path change together or not at all.
-            real.extend(held.clone());
-            plan.give_up(real, places);
-            let mut left = FxHashSet::from_iter(plan.left.iter().map(|it| it.path.clone()));
-            for (path, clash) in held.into_iter().filter(|it| left.insert(it.0.clone())) {
-                let clash = Some(clash);
-                plan.left.push(Delta {
-                    clash,
-                    ..Delta::new(path, None, None)
-                });
-            }
-            plan.left.sort_by(|one, other| one.path.cmp(&other.path));
-            plan.held.retain(|step| !left.contains(&step.path));
+            held.extend(real);
+            plan.give_up_with_held(held, places);
         }
     }
 

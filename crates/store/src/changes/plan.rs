@@ -73,6 +73,26 @@ impl Plan {
         self.add(deltas, places);
     }
 
+    /// The same where the layer changes too, since the real entry and the held one at a path change
+    /// together or not at all.
+    pub(super) fn give_up_with_held(
+        &mut self,
+        clashes: FxHashMap<PathBuf, Clash>,
+        places: &Places,
+    ) {
+        self.give_up(clashes.clone(), places);
+        let mut left = FxHashSet::from_iter(self.left.iter().map(|it| it.path.clone()));
+        for (path, clash) in clashes.into_iter().filter(|it| left.insert(it.0.clone())) {
+            let clash = Some(clash);
+            self.left.push(Delta {
+                clash,
+                ..Delta::new(path, None, None)
+            });
+        }
+        self.left.sort_by(|one, other| one.path.cmp(&other.path));
+        self.held.retain(|step| !left.contains(&step.path));
+    }
+
     fn add(&mut self, mut deltas: Vec<Delta>, places: &Places) {
         // Each clash can be the cause of others.
         let clashes = |deltas: &[Delta]| deltas.iter().filter(|it| it.clash.is_some()).count();

@@ -11,6 +11,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{AccessFlags, UnlinkatFlags, ftruncate, geteuid, linkat, symlinkat, unlinkat};
 
+use super::Disk;
 use super::install::install;
 use writeward_gate::gate::{Attribute, NewMode, Operation, Permit};
 use writeward_sys::fs::{self, Kind, Stat, open_parent, with_umask, xattr};
@@ -84,6 +85,15 @@ pub(super) fn check_may_change(real: &Path, found: &Stat, operation: Operation) 
     match needs_owner {
         true => owns.then_some(()).ok_or(Errno::EPERM),
         false => fs::access(real, AccessFlags::W_OK),
+    }
+}
+
+/// Whether entries may come and go in the directory at `path`, which `disk` shows as `seen`.
+pub(super) fn check_may_edit_directory(disk: &dyn Disk, path: &Path, seen: &Stat) -> Result<()> {
+    match seen.uid == geteuid().as_raw() && !geteuid().is_root() {
+        _ if !seen.is_dir() => Err(Errno::ENOTDIR),
+        true => (seen.mode & 0o200 != 0).then_some(()).ok_or(Errno::EACCES),
+        false => fs::access(&disk.locate(path)?, AccessFlags::W_OK),
     }
 }
 

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::unistd::AccessFlags;
 
 use super::listing::MergedListing;
-use super::perform::perform;
+use super::perform::{check_may_edit_directory, perform};
 use super::scratch::Scratch;
 use super::{Disk, Entry, Real};
 use writeward_gate::gate::{Contents, Holder, Meter, NewMode, Operation, Permit, Route, Survey};
@@ -126,6 +126,10 @@ impl View {
                 source = self.open(path)?;
                 stat = fs::fstat(&source)?;
                 if !self.is_scratch(path) {
+                    if let (Operation::Rename { .. }, Some(parent)) = (operation, path.parent()) {
+                        // The source goes last, when the copy has replaced the target already.
+                        check_may_edit_directory(&*self.disk, parent, &self.disk.stat(parent)?)?;
+                    }
                     let is_held = self
                         .disk
                         .holder()

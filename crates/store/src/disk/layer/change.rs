@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::unistd::{AccessFlags, geteuid};
+use nix::unistd::geteuid;
 
 use super::database::{head_of, real_sides};
 use super::marker::WHITEOUT;
@@ -17,7 +17,7 @@ use super::visibility::Visibility;
 use super::{Author, Base, Form, HeldLayer, Note, Overlay, is_database};
 use crate::disk::Disk;
 use crate::disk::install::{duplicate, install};
-use crate::disk::perform::{check_may_change, perform, set};
+use crate::disk::perform::{check_may_change, check_may_edit_directory, perform, set};
 use writeward_gate::gate::{Attribute, Contents, Hold, NewMode, Operation, Permit};
 use writeward_policy::policy::{Act, Holding};
 use writeward_sys::fs::{self, Kind, Stat};
@@ -599,10 +599,6 @@ impl<'a> Change<'a> {
             Ok(own) if is_own(&own) && self.lower().existing(parent)?.is_none() => own,
             _ => self.overlay.stat(parent)?,
         };
-        match seen.uid == geteuid().as_raw() && !geteuid().is_root() {
-            _ if !seen.is_dir() => Err(Errno::ENOTDIR),
-            true => (seen.mode & 0o200 != 0).then_some(()).ok_or(Errno::EACCES),
-            false => fs::access(&self.overlay.locate(parent)?, AccessFlags::W_OK),
-        }
+        check_may_edit_directory(self.overlay, parent, &seen)
     }
 }

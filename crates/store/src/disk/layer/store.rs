@@ -307,6 +307,13 @@ impl<'a> std::ops::Deref for Editor<'a> {
     }
 }
 
+impl Drop for HeldLayer {
+    fn drop(&mut self) {
+        // A child that another thread is starting has a copy of the descriptor until its `exec`.
+        let _ = self.users.unlock();
+    }
+}
+
 impl Drop for Editor<'_> {
     fn drop(&mut self) {
         self.layer.empty.end_edit();

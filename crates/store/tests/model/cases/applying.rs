@@ -162,12 +162,15 @@ fn a_file_moved_over_one_of_the_same_size_and_time_conflicts_with_an_outside_edi
 #[test]
 fn a_stage_that_is_never_applied_leaves_the_repos_layer_as_it_was() {
     let case = Case::new();
-    case.write("sub/.envrc", "real");
-    case.session(|agent| _ = agent.remove("sub/.envrc"));
-    let mut agent = case.start_staged();
-    agent.remove("sub");
+    case.write(".envrc", "real");
+    case.session(|agent| _ = agent.remove(".envrc"));
+    let mut agent = case.start_as("--unprotect .envrc", true);
+    agent.remove(".envrc");
     agent.finish();
 
-    assert_eq!(case.held(), ["sub/.envrc deleted"]);
-    assert_eq!(case.seen("sub/.envrc"), "missing");
+    assert_eq!(case.held(), [".envrc deleted"]);
+    assert_eq!(
+        [case.read(".envrc"), case.seen(".envrc")],
+        ["real", "missing"]
+    );
 }
