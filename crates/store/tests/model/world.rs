@@ -779,10 +779,6 @@ impl<'a> World<'a> {
         if has_failed {
             // A directory that has lost some of its entries supersedes the file that is to replace it.
             found.extend(commands::superseded(&self.store, &self.policy));
-            // In a cache, what is superseded is not kept.
-            let is_over_directory =
-                |name: &Path, _: &Node| before.real.kind(name) == Some(Kind::Directory);
-            found.extend(&before.seen.within(CACHE).only(is_over_directory).tokens() - &self.moved);
         }
         assert_has(&found, &before.seen.tokens(), "accept");
         // A cache's deleted directory hides what is written deep inside it, and accept keeps that.
