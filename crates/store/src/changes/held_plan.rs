@@ -125,14 +125,14 @@ impl Planner<'_> {
         now.file().is_some() && self.history.others.read().iter().any(has_changed)
     }
 
-    /// Whether the layer has a file beneath `directory` that is neither this session's nor a cache.
+    /// Whether the layer has a file beneath `directory` that only other sessions have changed.
     fn has_foreign_work(&self, directory: &Path) -> bool {
         self.layer.any_beneath(directory, |path, entry| {
+            let has_changed = |history: &History| history.held.path_histories.contains_key(path);
             !entry.is_dir()
-                && !self.history.held.path_histories.contains_key(path)
-                && self.layer.about(path).is_some_and(|it| {
-                    it.form == Form::Copy && !self.layer.is_cache(path, it.note.as_ref())
-                })
+                && self.layer.form(path, entry) == Form::Copy
+                && !has_changed(self.history)
+                && self.history.others.read().iter().any(has_changed)
         })
     }
 
