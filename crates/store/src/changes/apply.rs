@@ -123,8 +123,7 @@ fn delta_of(entry: &Staged, history: &History, places: &Places) -> io::Result<Op
         let is_object = |dir: PathBuf| git::is_object(&entry.path, &dir);
         // An object's name fixes its contents, so whichever copy is there will do.
         if path_history.is_some_and(is_applied)
-            || entry.origin.as_ref().is_none_or(|it| *it == entry.path)
-                && is_untouched(entry.base, wanted.as_ref())
+            || is_untouched(entry, wanted.as_ref())
             || (now.is_some() && git::directory_of(&entry.path, places).is_some_and(is_object))
         {
             return Ok(None);
@@ -154,8 +153,12 @@ fn staged_version(entry: &Staged, places: &Places) -> io::Result<Option<Version>
 }
 
 /// Whether the stage holds the entry just as it took it over.
-fn is_untouched(base: Option<Stamp>, staged: Option<&Version>) -> bool {
-    let staged = staged.map(|staged| staged.stamp);
+fn is_untouched(entry: &Staged, staged: Option<&Version>) -> bool {
+    // Another file may have the same size and time, as those of one archive do.
+    if staged.is_some_and(|it| !it.is_dir()) && entry.origin.as_ref() != Some(&entry.path) {
+        return false;
+    }
+    let (base, staged) = (entry.base, staged.map(|staged| staged.stamp));
     let as_copied = base.zip(staged).map(|(base, staged)| Stamp {
         ino: base.ino,
         ctime: base.ctime,

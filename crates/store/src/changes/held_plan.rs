@@ -38,11 +38,13 @@ impl Planner<'_> {
             checkout: None,
         };
         let Some(wanted) = wanted else {
-            // A directory that makes no difference now may make one once the plan has landed.
-            let is_directory =
-                |it: HeldState| it.about.form != Form::Scaffold && it.version.is_dir();
+            // An entry that makes no difference now may make one once the plan has landed.
+            let may_show = |it: HeldState| match it.version.is_dir() {
+                true => it.about.form != Form::Scaffold,
+                false => self.landing.contains(path) && it.is_superseded_at(path),
+            };
             return holdings.item(path, &[]).is_none()
-                && !HeldState::of(layer, path).is_some_and(is_directory);
+                && !HeldState::of(layer, path).is_some_and(may_show);
         };
         let is_wanted = |now: HeldState| now.looks_like(wanted);
         let is_as_wanted = |now: HeldState| {
@@ -165,10 +167,6 @@ pub(super) fn plan_undo(
         landing: plan.steps.iter().map(|it| &*it.path).collect(),
     };
     let is_left: FxHashSet<&Path> = plan.left.iter().map(|it| &*it.path).collect();
-    // Nothing could be seen beneath a real file that is to stay in a directory's place.
-    let is_in_the_way = |it: &&Delta| it.wants_dir() && it.needs_removal();
-    let staying_files = plan.left.iter().filter(is_in_the_way);
-    let staying_files: FxHashSet<&Path> = staying_files.map(|it| &*it.path).collect();
     let selection = Selection::of(order.selection);
     let (dropped, mut left) = (layer.drops()?, Vec::new());
     for (path, path_history) in &history.held.path_histories {
@@ -182,10 +180,7 @@ pub(super) fn plan_undo(
             .last_at(path)
             .is_some_and(|it| it > path_history.saved_at);
         let wanted = path_history.origin.clone().filter(|_| !is_dropped);
-        if planner.has(path, wanted.as_ref())
-            || is_left.contains(&**path)
-            || wanted.is_some() && path.ancestors().any(|it| staying_files.contains(it))
-        {
+        if planner.has(path, wanted.as_ref()) || is_left.contains(&**path) {
             continue;
         }
         let is_outside_tree = wanted.as_ref().is_some_and(|it| it.about.is_outside_tree);
@@ -246,6 +241,7 @@ pub(super) fn plan_undo(
 pub(super) fn keep_occupied_directories(plan: &mut Plan, layer: &HeldLayer, places: &Places) {
     keep_held_directories(plan, layer);
     keep_directories_of_conflicts(plan, layer, places);
+    skip_beneath_conflicts(plan, layer);
     let replaced: FxHashMap<&Path, &HeldAction> =
         plan.held.iter().map(|it| (&*it.path, &it.action)).collect();
     let holdings = Holdings {
@@ -304,6 +300,19 @@ fn keep_directories_of_conflicts(plan: &mut Plan, layer: &HeldLayer, places: &Pl
     if !clashes.is_empty() {
         plan.give_up_with_held(clashes, places);
     }
+}
+
+/// Puts nothing beneath a file that is left in a directory's place. It would replace a held file, and
+/// be out of view beneath a real one.
+fn skip_beneath_conflicts(plan: &mut Plan, layer: &HeldLayer) {
+    let is_file = |it: &&Delta| {
+        it.wants_dir() && it.needs_removal() || layer.entry(&it.path).is_ok_and(|it| !it.is_dir())
+    };
+    let files = FxHashSet::from_iter(plan.left.iter().filter(is_file).map(|it| &*it.path));
+    plan.held.retain(|HeldStep { path, action }| {
+        matches!(action, HeldAction::Put { wanted: None, .. })
+            || !path.ancestors().any(|above| files.contains(above))
+    });
 }
 
 fn keep_held_directories(plan: &mut Plan, layer: &HeldLayer) {

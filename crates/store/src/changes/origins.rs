@@ -124,10 +124,12 @@ impl History {
     /// The file that is leaving a path, in the layer and on the real disk, unless the session made it.
     pub(super) fn origins_of(&self, transfer: &Transfer) -> [Option<Origin>; 2] {
         let (from, since) = (&*transfer.from.0, self.origins.since);
-        let is_shared = |other: &History| {
-            other.held.path_histories.get(from).is_some_and(|theirs| {
+        let is_shared = |other: &History| match other.held.path_histories.get(from) {
+            Some(theirs) => {
                 theirs.saved_at < self.alive_until && theirs.time.max(other.alive_until) > since
-            })
+            }
+            // A cache is not saved, but a file that came into it from elsewhere is on record.
+            None => !other.origins.at(from).is_empty(),
         };
         let in_layer = |file: Transferred| {
             let first = self

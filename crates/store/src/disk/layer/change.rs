@@ -387,8 +387,9 @@ impl<'a> Change<'a> {
                         implied: self.in_view(path, hold, Act::Modify).implied,
                         ..note
                     };
-                    editor.set_note(path, Some(&note).filter(|_| made.mode != real.mode))?;
+                    // The mark goes first, since apply passes over a deletion that has no note.
                     editor.mark_directory(path, Form::Scaffold)?;
+                    editor.set_note(path, Some(&note).filter(|_| made.mode != real.mode))?;
                 }
                 None => {
                     editor.set_note(path, Some(&note))?;
@@ -506,7 +507,7 @@ impl<'a> Change<'a> {
         let is_directory = editor.entry(path).is_ok_and(|old| old.is_dir());
         if is_directory && matches!(seen_as, Visibility::Deleted) {
             // Should this fail part-way, the note must not vouch for deletions that have gone.
-            editor.set_note(path, None)?;
+            editor.look_into_if_deleted(path)?;
         }
         match is_directory || matches!(seen_as, Visibility::Real) {
             true => editor.set_aside(path),
