@@ -130,7 +130,9 @@ impl Planner<'_> {
     /// Whether the layer has a file beneath `directory` that only other sessions have changed.
     fn has_foreign_work(&self, directory: &Path) -> bool {
         self.layer.any_beneath(directory, |path, entry| {
-            let has_changed = |history: &History| history.held.path_histories.contains_key(path);
+            let has_changed = |it: &History| {
+                it.held.path_histories.contains_key(path) || !it.origins.at(path).is_empty()
+            };
             !entry.is_dir()
                 && self.layer.form(path, entry) == Form::Copy
                 && !has_changed(self.history)

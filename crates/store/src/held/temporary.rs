@@ -74,9 +74,12 @@ fn merge(overlay: &Overlay, from: &Path, path: &Path, in_use: bool) -> Result<()
                 save(overlay, path)?;
             }
             save_all(overlay, path)?;
-            layer
-                .edit()?
-                .put(path, Some(&note), if in_use { &draft } else { from })
+            let is_superseded = layer.look_up(lower, path).is_ok_and(|it| !it.is_current);
+            let editor = layer.edit()?;
+            if is_superseded {
+                editor.set_aside(path)?;
+            }
+            editor.put(path, Some(&note), if in_use { &draft } else { from })
         }
         Kind::Directory => {
             let names = entries(from, &stat)?;

@@ -82,7 +82,9 @@ impl Change<'_> {
             stored: stored.as_deref(),
             is_link,
             replaces: self.overlay.existing(to)?.is_some(),
-            is_foreign: !self.overlay.viewer.would_land(from, Act::Modify),
+            // Beneath a stage, no real file is the session's own.
+            is_foreign: self.stored_unless_staged(from).is_none()
+                || !self.overlay.viewer.would_land(from, Act::Modify),
         };
         let recorded = journal.transfer(&crossing, self.permit.program());
         recorded.map_err(|error| self.refuse(from, &format!("{error:#}")))

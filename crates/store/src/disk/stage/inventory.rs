@@ -104,7 +104,9 @@ impl Inventory {
     /// been moved is copied, so that each entry depends on no real path but its own.
     pub fn rewrite(self, keep: impl Fn(&Path) -> bool, mut step: impl FnMut()) -> io::Result<()> {
         let draft = self.dir.join("edits.new");
-        let _ = files::remove_file(&draft);
+        if draft.exists() {
+            files::remove_file(&draft)?;
+        }
         let edits = lines::Writer::open(&draft, VERSION)?;
         for root in self.roots() {
             edits.append(&Edit::Root {
