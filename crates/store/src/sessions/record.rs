@@ -88,7 +88,14 @@ pub struct Record {
 /// Makes a session live. The kernel lets go of it however the holder ends.
 #[derive(Debug)]
 pub struct SessionLock {
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for SessionLock {
+    fn drop(&mut self) {
+        // A child that another thread is starting has a copy of the descriptor until its `exec`.
+        let _ = self.lock.unlock();
+    }
 }
 
 impl Record {
@@ -286,7 +293,7 @@ impl Record {
         // `is_live` elsewhere holds the lock for an instant.
         for _ in 0..20 {
             match lock.try_lock() {
-                Ok(()) => return Ok(SessionLock { _lock: lock }),
+                Ok(()) => return Ok(SessionLock { lock }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
             }

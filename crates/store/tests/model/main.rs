@@ -90,7 +90,10 @@ fn sessions_behave_like_a_plain_directory_and_nothing_is_lost() {
 #[test]
 fn the_seeds_that_reach_rare_cases_pass() {
     give_up_privileges();
-    for &seed in RARE_SEEDS {
-        World::new(seed, &mut Counts::default()).play();
-    }
+    std::thread::scope(|scope| {
+        for seeds in RARE_SEEDS.chunks(RARE_SEEDS.len().div_ceil(4)) {
+            let play = |&seed: &u64| World::new(seed, &mut Counts::default()).play();
+            scope.spawn(move || seeds.iter().for_each(play));
+        }
+    });
 }
