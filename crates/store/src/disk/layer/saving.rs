@@ -86,7 +86,18 @@ impl Change<'_> {
             is_foreign: self.stored_unless_staged(from).is_none()
                 || !self.overlay.viewer.would_land(from, Act::Modify),
         };
-        let recorded = journal.transfer(&crossing, self.permit.program());
+        // A stage may have moved the real file here along with its directory.
+        let (policy, real) = (self.overlay.viewer.gate.policy(), self.lower().locate(from));
+        let is_real = |it: &Path| policy.working_dirs().iter().any(|dir| it.starts_with(dir));
+        let carried = (real.as_deref().ok()).filter(|it| !is_held && *it != from && is_real(it));
+        let earlier = carried.map(|origin| Crossing {
+            from: origin,
+            to: from,
+            replaces: true,
+            ..crossing
+        });
+        let mut crossings = earlier.iter().chain([&crossing]);
+        let recorded = crossings.try_for_each(|it| journal.transfer(it, self.permit.program()));
         recorded.map_err(|error| self.refuse(from, &format!("{error:#}")))
     }
 
