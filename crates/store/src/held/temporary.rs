@@ -60,6 +60,11 @@ fn merge(overlay: &Overlay, from: &Path, path: &Path, in_use: bool) -> Result<()
         base: base.map(|real| Base::with_digest(lower, path, &real)),
         ..Note::new(Holding::State)
     };
+    if layer.look_up(lower, path).is_ok_and(|it| !it.is_current) {
+        // The session has not seen this copy, so it did not mean to replace or remove it.
+        save_all(overlay, path)?;
+        layer.edit()?.set_aside(path)?;
+    }
     match stat.kind {
         // That is how overlayfs marks a removal. One of a real file is not kept.
         Kind::CharDevice => {
@@ -74,12 +79,9 @@ fn merge(overlay: &Overlay, from: &Path, path: &Path, in_use: bool) -> Result<()
                 save(overlay, path)?;
             }
             save_all(overlay, path)?;
-            let is_superseded = layer.look_up(lower, path).is_ok_and(|it| !it.is_current);
-            let editor = layer.edit()?;
-            if is_superseded {
-                editor.set_aside(path)?;
-            }
-            editor.put(path, Some(&note), if in_use { &draft } else { from })
+            layer
+                .edit()?
+                .put(path, Some(&note), if in_use { &draft } else { from })
         }
         Kind::Directory => {
             let names = entries(from, &stat)?;
