@@ -27,7 +27,7 @@ pub struct HeldPathHistory {
     pub time: i64,
     pub program: Option<Arc<Path>>,
     /// If the origin is what another session left, the history up to that.
-    earlier: Option<Box<HeldPathHistory>>,
+    pub earlier: Option<Box<HeldPathHistory>>,
 }
 
 impl HeldPathHistory {

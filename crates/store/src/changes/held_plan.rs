@@ -175,7 +175,7 @@ pub(super) fn plan_undo(
         if order.redo && !path_history.began_with_undo || !selection.has(path) {
             continue;
         }
-        let author = layer.about(path).and_then(|it| it.note?.author);
+        let author = (path_history.earlier.as_ref()).and_then(|_| layer.about(path)?.note?.author);
         let path_history = path_history.behind(author.as_ref(), &history.held.session);
         // What the person has dropped since stays dropped.
         let is_dropped = dropped
@@ -285,19 +285,17 @@ fn keep_directories_of_conflicts(plan: &mut Plan, layer: &HeldLayer, places: &Pl
     let left = plan.left.iter().map(|it| &*it.path).filter(is_in_view);
     let needed = with_ancestors(left.filter_map(Path::parent));
     let is_file = |version: Option<&Version>| version.is_some_and(|it| !it.is_dir());
-    let real = plan.steps.iter().filter(|it| is_file(it.wanted.as_ref()));
-    let held =
-        (plan.held.iter().filter(|it| needed.contains(&*it.path))).filter(|step| {
-            match &step.action {
-                HeldAction::Put {
-                    wanted: Some(wanted),
-                    ..
-                } => !wanted.version.is_dir(),
-                _ => is_file(seen(&step.path, None).as_ref()),
-            }
-        });
-    let paths = real.map(|it| &it.path).chain(held.map(|it| &it.path));
-    let occupied = paths.filter(|path| needed.contains(path.as_path()));
+    let real =
+        (plan.steps.iter()).filter(|it| needed.contains(&*it.path) && is_file(it.wanted.as_ref()));
+    let leaves_file = |step: &HeldStep| match &step.action {
+        HeldAction::Put {
+            wanted: Some(wanted),
+            ..
+        } => !wanted.version.is_dir(),
+        _ => is_file(seen(&step.path, None).as_ref()),
+    };
+    let held = (plan.held.iter()).filter(|it| needed.contains(&*it.path) && leaves_file(it));
+    let occupied = real.map(|it| &it.path).chain(held.map(|it| &it.path));
     let clashes = FxHashMap::from_iter(occupied.map(|it| (it.clone(), Clash::Occupied)));
     if !clashes.is_empty() {
         plan.give_up_with_held(clashes, places);

@@ -108,20 +108,17 @@ pub(super) fn change(plan: &Plan, layer: &HeldLayer, failed: &FxHashSet<&Path>) 
     };
     let steps = || plan.held.iter().filter(|it| !failed.contains(&*it.path));
     let mut failures = Vec::new();
-    let mut note = |path: &Path, done: io::Result<()>| {
-        let error = done.context("cannot change the held layer").err();
-        let (path, has_failed) = (path.to_owned(), error.is_some());
-        failures.extend(error.map(|error| Failure { path, error }));
-        has_failed
+    let failure = |path: &Path, done: io::Result<()>| {
+        let error = done.context("cannot change the held layer").err()?;
+        let path = path.to_owned();
+        Some(Failure { path, error })
     };
-    let mut unplaced = FxHashSet::default();
     for HeldStep { path, action } in steps() {
-        if let HeldAction::Put { wanted, displaces } = action
-            && note(path, editor.put(path, wanted.as_ref(), *displaces))
-        {
-            unplaced.insert(path);
+        if let HeldAction::Put { wanted, displaces } = action {
+            failures.extend(failure(path, editor.put(path, wanted.as_ref(), *displaces)));
         }
     }
+    let unplaced = FxHashSet::from_iter(failures.iter().map(|it| it.path.clone()));
     // Entries go first: a directory may become read-only, and a database needs its side files.
     for HeldStep { path, action } in steps().rev().filter(|it| !unplaced.contains(&it.path)) {
         let done = match action {
@@ -134,7 +131,7 @@ pub(super) fn change(plan: &Plan, layer: &HeldLayer, failed: &FxHashSet<&Path>) 
             HeldAction::Put { wanted: None, .. } if is_real_leaf(path) => editor.set_aside(path),
             HeldAction::Put { wanted, .. } => editor.set_directory_mode(path, wanted.as_ref()),
         };
-        note(path, done);
+        failures.extend(failure(path, done));
     }
     layer.quota.settle();
     failures
